@@ -1,0 +1,1 @@
+"""Publish to Kafka or Pulsar with one HTTP POST."""

@@ -1,0 +1,32 @@
+"""JSON to bytes and back, with no network. Each format's module is imported when first used."""
+
+from collections.abc import Callable
+from importlib import import_module
+from random import Random
+from typing import Protocol, cast
+
+from sidecar.core import Codec, Format, Rules, Schema
+
+_MODULES = {
+    Format.AVRO: "avro",
+    Format.AVRO_JSON: "avro_json",
+    Format.JSONSCHEMA: "json_schema",
+    Format.PROTOBUF: "protobuf",
+    Format.PROTOBUF_NATIVE: "protobuf",
+}
+
+
+class FormatModule(Protocol):
+    """What each format with schemas offers. All three may block, and raise BadSchema."""
+
+    def compile_codec(self, schema: Schema, rules: Rules) -> Codec: ...
+
+    def compile_decoder(self, schema: Schema, message_indexes: tuple[int, ...]) -> Callable[[bytes], object]:
+        """A function from an unframed payload to Python values. It raises ValueError on bad bytes."""
+
+    def compile_sampler(self, schema: Schema, rules: Rules) -> Callable[[Random], object]:
+        """A function that makes up a value, ready to dump as JSON. Callers try it against the codec."""
+
+
+def for_format(format: Format) -> FormatModule:
+    return cast(FormatModule, import_module(f"{__name__}.{_MODULES[format]}"))

@@ -1,0 +1,72 @@
+"""Reading JSON values, and naming them in errors, the same way for every format."""
+
+import binascii
+from collections.abc import Callable, Sequence
+from decimal import Decimal, InvalidOperation
+
+import msgspec
+from msgspec import Raw
+
+from sidecar.errors import Misfit, quote
+
+MAX_DEPTH = 200  # of a value or a schema
+
+read_json = msgspec.json.Decoder().decode
+read_exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
+
+# What the two readers raise on text that the envelope's parser passed over.
+UNREADABLE = (msgspec.DecodeError, InvalidOperation, RecursionError)
+
+
+def unreadable(error: BaseException) -> Misfit:
+    if isinstance(error, RecursionError):
+        return Misfit(f"nested too deeply; the limit is {MAX_DEPTH} levels")
+    return Misfit("holds a number too large to read")
+
+
+def encode_each(items: Sequence[Raw], encode: Callable[[Raw], bytes | None]) -> list[bytes | None]:
+    """Applies `encode` to each item, and tells a Misfit which item it came from."""
+    encoded: list[bytes | None] = []
+    try:
+        encoded.extend(map(encode, items))
+    except (Misfit, *UNREADABLE) as error:
+        misfit = error if isinstance(error, Misfit) else unreadable(error)
+        misfit.index = len(encoded)
+        raise misfit from None
+    return encoded
+
+
+def describe(value: object) -> str:
+    """What came, for the end of "expected an int, got ..."."""
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, str):
+        return f"the string {quote(value)}"
+    if isinstance(value, list):
+        return "an array"
+    if isinstance(value, dict):
+        return "an object"
+    digits = str(value)
+    return f"the number {digits[:40]}{'...' if len(digits) > 40 else ''}"
+
+
+def expected(what: str, value: object, advice: str = "") -> Misfit:
+    return Misfit(f"expected {what}, got {describe(value)}{'; ' if advice else ''}{advice}")
+
+
+_URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
+
+
+def read_base64(value: object) -> bytes:
+    """Either alphabet, with or without padding."""
+    if isinstance(value, str):
+        try:
+            text = value.encode("ascii")
+            if "-" in value or "_" in value:
+                text = text.translate(_URL_SAFE_TO_STANDARD)
+            return binascii.a2b_base64(text + b"=" * (-len(text) % 4), strict_mode=True)
+        except ValueError:
+            pass
+    raise expected("a base64 string", value)

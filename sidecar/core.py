@@ -77,6 +77,7 @@ class Rules(Struct, frozen=True, cache_hash=True, gc=False):
     bytes_encoding: BytesEncoding | None = None  # None: refuse a string that could be read both ways
     ignore_unknown_fields: bool = False
     message: str | None = None  # a Protobuf message's full name; None is the file's first
+    key: bool = False  # JSON that is written out takes the one spelling of keys
 
 
 class Batch(Struct, gc=False):

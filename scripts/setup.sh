@@ -17,15 +17,15 @@ find_python() {
 
 set_up() {
     local extra=${1:-} python wanted
-    # The path counts too: a virtual environment does not survive being moved.
+    # The path counts too: an editable install points at the folder that it was made from.
     wanted="$root $(cat "$root/pyproject.toml" "$root/constraints.txt" | cksum)"
     local stamp=$venv/installed${extra:+-$extra}
     if [[ -x $venv/bin/python && -f $stamp && $(<"$stamp") == "$wanted" ]]; then
         return
     fi
-    if ! grep -qsF "$venv" "$venv/bin/activate" || ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
+    if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
         python=$(find_python)
-        "$python" -m venv --clear "$venv"
+        "$python" -m venv "$venv"
     fi
     echo "Installing dependencies into $venv" >&2
     (cd "$root" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \

@@ -55,12 +55,12 @@ def write_properties(path, settings):
 
 
 class Process:
-    """A command in a process group of its own, with its output appended to a file."""
+    """A command in a process group of its own, with its output appended to a file in a scratch folder."""
 
-    def __init__(self, name, command, log_file, *, cwd=None, env=None):
+    def __init__(self, name, command, folder, *, cwd=None, env=None):
         self.name = name
-        self._log_file = log_file
-        with log_file.open("ab") as log:
+        self._log_file = folder / f"{name}.log"
+        with self._log_file.open("ab") as log:
             self._child = subprocess.Popen(
                 [str(part) for part in command],
                 stdin=subprocess.DEVNULL,
@@ -73,7 +73,7 @@ class Process:
         self.pid = self._child.pid
         # The pipe closes however this process ends, even by kill -9, which no exit handler sees.
         self._watchdog = subprocess.Popen(
-            ["sh", "-c", f"read -r _; kill -s KILL -- -{self.pid}"],
+            ["sh", "-c", f'read -r _; kill -s KILL -- -{self.pid}; rm -rf "$1"', "watchdog", folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -148,6 +148,6 @@ class Service:
         raise NotImplementedError
 
     def _spawn(self, name, command, **options):
-        process = Process(name, command, self.folder / f"{name}.log", **options)
+        process = Process(name, command, self.folder, **options)
         self._spawned.append(process)
         return process

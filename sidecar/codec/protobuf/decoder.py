@@ -7,9 +7,14 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from sidecar.errors import BadSchema
+
 
 def decoder_for(message: Descriptor) -> Callable[[bytes], object]:
-    message_class = GetMessageClass(message)
+    try:
+        message_class = GetMessageClass(message)
+    except RecursionError:
+        raise BadSchema(f"{message.full_name} holds too long a chain of message types to decode") from None
 
     def decode(payload: bytes) -> object:
         try:

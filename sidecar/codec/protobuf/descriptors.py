@@ -117,7 +117,20 @@ def _pool_of(files: FileDescriptorSet) -> DescriptorPool:
         for name in TopologicalSorter({file.name: file.dependency for file in files.file}).static_order():
             if name not in by_name:
                 raise BadSchema(f"the Protobuf schema lacks its import {quote(name)}")
+            _check(by_name[name].message_type)
             pool.Add(by_name[name])
     except (CycleError, TypeError) as error:
         raise BadSchema(f"the Protobuf schema is not valid: {quote(error.args[0], 300)}") from None
     return pool
+
+
+def _check(messages: Iterable[DescriptorProto]) -> None:
+    """Refuses what a pool would take and the encoder could not use."""
+    for message in messages:
+        if message.options.map_entry and [field.number for field in message.field] != [1, 2]:
+            raise BadSchema(
+                f"the map entry {message.name!r} must have a key numbered 1 and a value numbered 2"
+            )
+        if not all(isinstance(field.json_name, str) for field in message.field):
+            raise BadSchema(f"the message {message.name!r} has a json_name that is not UTF-8")
+        _check(message.nested_type)

@@ -7,6 +7,7 @@ message's JSON, from which each field takes its member; `x` is the value at hand
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from decimal import Decimal
+from struct import Struct
 from threading import Lock
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor, OneofDescriptor
@@ -54,6 +55,7 @@ _HELPERS = wire.HELPERS | {
     "expected": expected,
     "index_of": _index_of,
     "join": b"".join,
+    "packed": wire.packed,
     "read_bool_key": readers.read_bool_key,
     "read_duration": well_known.read_duration,
     "read_enum": readers.read_enum,
@@ -169,21 +171,23 @@ class Writers:
     def _repeated(self, field: FieldDescriptor) -> None:
         source = self._source
         source.line("if type(x) is not list: raise expected('an array', x)", "items = x")
-        with self._located("index_of(item, items)"):
-            if field.is_packed:
-                source.line("packed = []")
-            with source.block("for item in items"):
-                source.line("x = item")
-                self._value(field, "packed" if field.is_packed else "out", tagged=not field.is_packed)
         if field.is_packed:
-            with source.block("if packed"):
-                source.line("x = join(packed)")
-                self._delimited("out", wire.tag(field.number, wire.DELIMITED))
+            source.line("numbers = []")
+        with self._located("index_of(item, items)"), source.block("for item in items"):
+            source.line("x = item")
+            if not field.is_packed:
+                self._value(field, "out")
+                return
+            scalar = self._scalar(field)
+            source.line(*scalar.checks, f"numbers.append({scalar.number})")
+        with source.block("if numbers"):
+            source.line(f"x = packed(numbers, {scalar.fixed!r})")
+            self._delimited("out", wire.tag(field.number, wire.DELIMITED))
 
     def _map(self, field: FieldDescriptor) -> None:
         source = self._source
         assert field.message_type is not None
-        key, value = (field.message_type.fields_by_number[number] for number in (1, 2))
+        key, value = field.message_type.fields
         read_key = {key.TYPE_STRING: "key", key.TYPE_BOOL: "read_bool_key(key)"}
         source.line("if type(x) is not dict: raise expected('an object', x)")
         with self._located("key"), source.block("for key, item in x.items()"):
@@ -195,13 +199,7 @@ class Writers:
             self._delimited("out", wire.tag(field.number, wire.DELIMITED))
 
     def _value(
-        self,
-        field: FieldDescriptor,
-        out: str,
-        *,
-        skip_default: bool = False,
-        tagged: bool = True,
-        deeper: int = 1,
+        self, field: FieldDescriptor, out: str, *, skip_default: bool = False, deeper: int = 1
     ) -> None:
         """Checks `x` as one value of the field's type, and appends it to the list named `out`."""
         source = self._source
@@ -213,25 +211,26 @@ class Writers:
             else:
                 self._delimited(out, wire.tag(field.number, wire.DELIMITED))
             return
-        scalar = self._enum(field.enum_type) if field.enum_type else wire.SCALARS[field.type]
-        tag = wire.tag(field.number, scalar.wire_type) if tagged else b""
+        scalar = self._scalar(field)
+        tag = wire.tag(field.number, scalar.wire_type)
         source.line(*scalar.checks)
         with self._when(scalar.is_set if skip_default else None):
-            if scalar.wire_type == wire.DELIMITED:
-                self._delimited(out, tag)
-            elif scalar.wire_type == wire.VARINT:
-                self._varint(out, tag, scalar.payload)
+            if scalar.fixed:
+                pack = source.constant(Struct(f"<{scalar.fixed}").pack)
+                source.line(f"{out}.append({tag!r})", f"{out}.append({pack}(x))")
+            elif scalar.number:
+                self._varint(out, tag, scalar.number)
             else:
-                source.line(
-                    *(f"{out}.append({part})" for part in (tag and repr(tag), scalar.payload) if part)
-                )
+                self._delimited(out, tag)
 
-    def _enum(self, enum: EnumDescriptor) -> wire.Scalar:
+    def _scalar(self, field: FieldDescriptor) -> wire.Scalar:
+        if (enum := field.enum_type) is None:
+            return wire.SCALARS[field.type]
         if enum not in self._enum_numbers:
             self._enum_numbers[enum] = {known.name: known.number for known in enum.values}
         numbers, described = self._source.constant(self._enum_numbers[enum]), self._source.constant(enum)
         check = f"x = {numbers}[x] if type(x) is str and x in {numbers} else read_enum(x, {described})"
-        return wire.Scalar(wire.VARINT, (check,), wire.TWOS_COMPLEMENT)
+        return wire.Scalar((check,), wire.TWOS_COMPLEMENT)
 
     def _delimited(self, out: str, tag: bytes) -> None:
         self._varint(out, tag, "len(x)")

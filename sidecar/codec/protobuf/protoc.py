@@ -19,6 +19,7 @@ _SHOWN_ERRORS = 5
 _SHOWN_ERROR_LENGTH = 300
 _MAX_NAME_BYTES = 255
 _NAME = re.compile(r"[^\x00-\x1f\\:]+")
+_NOISE = re.compile(r"^WARNING: |^W[0-9]{4} |: warning: ")
 _IMPORT_ADVICE = (
     "An import must be one of the schema's references, or lie under google/protobuf, google/type or confluent"
 )
@@ -123,7 +124,7 @@ def _built_in() -> dict[str, bytes]:
 
 def _explain(stderr: str, folder: Path) -> str:
     stderr = stderr.replace(f"{folder}/", "").replace(f"{_protoc_includes()}/", "")
-    errors = [line[:_SHOWN_ERROR_LENGTH] for line in stderr.splitlines() if ": warning: " not in line]
+    errors = [line[:_SHOWN_ERROR_LENGTH] for line in stderr.splitlines() if not _NOISE.search(line)]
     shown = errors[:_SHOWN_ERRORS]
     if "File not found" in stderr or "not allowed in the virtual path" in stderr:
         shown.append(_IMPORT_ADVICE)

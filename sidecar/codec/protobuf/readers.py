@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 from difflib import get_close_matches
+from struct import Struct
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
@@ -19,6 +20,8 @@ from sidecar.errors import Misfit, quote, suggest
 NULL_VALUE = "google.protobuf.NullValue"
 INT32 = -(2**31), 2**31 - 1
 
+_EXACT_IN_A_DOUBLE = 2**53
+_FLOAT = Struct("<f")
 _NUMBER_TEXT = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,9})?").fullmatch
 # One spelling for each number, so that two members of an object cannot name one entry.
 _INTEGER_KEY = re.compile(r"0|-?[1-9][0-9]{0,19}").fullmatch
@@ -36,24 +39,25 @@ def read_integer(value: object, what: str, low: int, high: int) -> int:
     return scalars.read_integer(value, what, low, high, quoted=True)
 
 
-def read_double(value: object) -> float:
-    return scalars.read_double(_unquoted(value, "a double"))
+def read_double(value: object, what: str = "a double") -> float:
+    if type(value) is float:
+        return value
+    if type(value) is int and -_EXACT_IN_A_DOUBLE <= value <= _EXACT_IN_A_DOUBLE:
+        return float(value)
+    if type(value) is str and value not in scalars.NON_FINITE:
+        if not _NUMBER_TEXT(value):
+            raise expected(what, value, 'a string must hold a number, "NaN", "Infinity" or "-Infinity"')
+        value = Decimal(value)
+    return scalars.read_double(value, what)
 
 
 def read_float(value: object) -> float:
-    if type(value) is float:
-        if value:
-            raise DigitsNeeded
-        return value
-    return scalars.read_float(_unquoted(value, "a float"))
-
-
-def _unquoted(value: object, what: str) -> object:
-    if type(value) is not str or value in scalars.NON_FINITE:
-        return value
-    if _NUMBER_TEXT(value):
-        return Decimal(value)
-    raise expected(what, value, 'a string must hold a number, "NaN", "Infinity" or "-Infinity"')
+    """Rounded by way of a double, as Protobuf's own libraries round it."""
+    try:
+        nearest: float = _FLOAT.unpack(_FLOAT.pack(read_double(value, "a float")))[0]
+    except OverflowError:
+        raise expected("a float", value, "it is too large for the type") from None
+    return nearest
 
 
 def read_enum(value: object, enum: EnumDescriptor) -> int:
@@ -99,7 +103,7 @@ class Members:
     def __init__(self, message: Descriptor, ignore_unknown: bool = False) -> None:
         self._message_name = message.full_name
         self._ignore_unknown = ignore_unknown
-        # Where names clash, as proto2 allows, a JSON name that only one field has beats a declared name.
+        # A legacy option lets names clash. A JSON name that only one field has then beats a declared name.
         uses = Counter(field.json_name for field in message.fields)
         self._fields = {field.name: field for field in message.fields}
         self._fields |= {field.json_name: field for field in message.fields if uses[field.json_name] == 1}

@@ -62,7 +62,7 @@ class _Sample:
             return self._value(field, field.name, depth)
         count = range(self._random.randint(1, 3))
         if field.message_type and is_map(field):
-            key, value = (field.message_type.fields_by_number[number] for number in (1, 2))
+            key, value = field.message_type.fields
             return {
                 str(self._value(key, "", depth)).lower(): self._value(value, field.name, depth) for _ in count
             }

@@ -48,7 +48,7 @@ def describe(value: object) -> str:
         return "an array"
     if isinstance(value, dict):
         return "an object"
-    digits = str(value)
+    digits = value.decode() if isinstance(value, bytes) else str(value)  # bytes: a number's own text
     return f"the number {digits[:40]}{'...' if len(digits) > 40 else ''}"
 
 

@@ -1,0 +1,31 @@
+"""Avro: a generated encoder, a decoder, a sampler, and a schema's self-contained forms."""
+
+from collections.abc import Callable
+from functools import partial
+from random import Random
+
+from sidecar.codec.avro.encoder import AvroCodec
+from sidecar.codec.avro.parse import parse
+from sidecar.codec.avro.text import fingerprint, meaning, standalone_text
+from sidecar.core import Codec, Rules, Schema
+
+__all__ = ["compile_codec", "compile_decoder", "compile_sampler", "fingerprint", "meaning", "standalone_text"]
+
+
+def compile_codec(schema: Schema, rules: Rules) -> Codec:
+    return AvroCodec(parse(schema), rules)
+
+
+def compile_decoder(
+    schema: Schema, message_indexes: tuple[int, ...] = (), *, bare_bytes: bool = False
+) -> Callable[[bytes], object]:
+    """`bare_bytes` says that a top-level "bytes" value has no length, as under Confluent's framing."""
+    from sidecar.codec.avro.decoder import Decoder
+
+    return Decoder(parse(schema), bare_bytes)
+
+
+def compile_sampler(schema: Schema, rules: Rules) -> Callable[[Random], object]:
+    from sidecar.codec.avro.sampler import sample
+
+    return partial(sample, parse(schema), rules)

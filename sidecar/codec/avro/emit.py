@@ -1,0 +1,245 @@
+"""Generates the code that checks and writes records, collections and unions.
+
+Each method writes statements that check a variable, and returns expressions for its bytes, in order.
+With a shape, msgspec has already checked the value's type and, for a record, its members.
+"""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sidecar.codec.avro import emit_leaves, misfits
+from sidecar.codec.avro.defaults import Defaults
+from sidecar.codec.avro.emit_leaves import LeafEmitter, assign_all, joined
+from sidecar.codec.avro.model import MISSING, Field, Node
+from sidecar.codec.avro.shapes import MAX_FIELDS, Shape, stand_in
+from sidecar.codec.avro.unions import Chooser, sole_holders
+from sidecar.codec.avro.varints import write_long
+from sidecar.codec.source import Source
+from sidecar.core import Rules
+
+_HELPERS = emit_leaves.HELPERS | {
+    "MISSING": MISSING,
+    "join": b"".join,
+    "pack": struct.pack,
+    "position": misfits.position,
+    "not_a_container": misfits.not_a_container,
+    "wrong_members": misfits.wrong_members,
+}
+# Past these a type becomes a call, which keeps code linear in the schema and within Python's nesting.
+_MOST_INLINED = 600
+_DEEPEST_INLINED = 5
+_UNCOUNTED_FILL = 64  # bytes of defaults in one record
+_BAD_DEFAULT = "missing, and its default in the schema does not fit its type; send the field"
+
+
+class Emitter:
+    def __init__(self, rules: Rules, defaults: Defaults) -> None:
+        self.source = Source(_HELPERS)
+        self._ignore_unknown = rules.ignore_unknown_fields
+        self._defaults = defaults
+        self._leaves = LeafEmitter(self.source, rules.bytes_encoding)
+        self._functions: dict[tuple[Node, int], str] = {}
+        self._unwritten: list[tuple[str, Callable[[], list[str]]]] = []
+        self._choosers: dict[Node, tuple[Chooser, str, list[str]]] = {}
+        self._inlined = 0
+        self._open: list[Node] = []
+
+    def compile(self) -> dict[str, Any]:
+        while self._unwritten:
+            name, emit_body = self._unwritten.pop()
+            with self.source.function(name, "value", "state"):
+                self.source.line(f"return {joined(emit_body())}")
+        module = self.source.compile()
+        for chooser, _, writers in self._choosers.values():
+            chooser.link([module[name] for name in writers])
+        return module
+
+    def emit(self, node: Node, value: str, shape: Shape | None, known: type | None = None) -> list[str]:
+        """`known` is the value's Python type, where a union has checked it."""
+        self._inlined += 1
+        too_deep = len(self._open) >= _DEEPEST_INLINED and (node.fields or node.children)
+        if self._inlined > _MOST_INLINED or too_deep or node in self._open:
+            return self._call(self._function(node, shape), value)
+        return self._inline(node, value, shape, known)
+
+    def _inline(self, node: Node, value: str, shape: Shape | None, known: type | None = None) -> list[str]:
+        self._open.append(node)
+        if node.kind == "record":
+            parts = self._record(node, value, shape)
+        elif node.kind == "union":
+            parts = self._union(node, value, shape)
+        elif node.children:
+            parts = self._collection(node, value, shape)
+        else:
+            parts = self._leaves.emit(node, value, shape.type if shape else known)
+        self._open.pop()
+        return parts
+
+    def _function(self, node: Node, shape: Shape | None) -> str:
+        key = node, hash(shape) if shape else 0
+        if key not in self._functions:
+            self._functions[key] = self._later(lambda: self._inline(node, "value", shape))
+        return self._functions[key]
+
+    def _later(self, emit_body: Callable[[], list[str]]) -> str:
+        name = self.source.fresh("write")
+        self._unwritten.append((name, emit_body))
+        return name
+
+    def _call(self, function: str, value: str) -> list[str]:
+        part = self.source.fresh("part")
+        self.source.line(f"{part} = {function}({value}, state)")
+        return [part]
+
+    @contextmanager
+    def _under(self, step: str, shape: Shape | None) -> Iterator[None]:
+        """Adds a step to a refusal's path. Shaped code needs none: its refusals are never shown."""
+        if shape:
+            yield
+            return
+        with self.source.block("try"):
+            yield
+        self.source.line(f"except Misfit as misfit: raise misfit.under({step})")
+
+    def _record(self, node: Node, value: str, shape: Shape | None) -> list[str]:
+        source = self.source
+        if shape:
+            return self._fields(node, node.fields, value, shape)
+        wrong = f"type({value}) is not dict"
+        if not self._ignore_unknown:
+            # If a required field is missing instead, reading it will tell.
+            required = sum(field.required for field in node.fields)
+            names = source.constant(frozenset(field.name for field in node.fields), "names")
+            wrong += f" or len({value}) != {required} and not {names}.issuperset({value})"
+        source.line(f"if {wrong}: {self._refuse_members(node, value)}")
+        if len(node.fields) <= MAX_FIELDS:
+            return self._fields(node, node.fields, value, None)
+
+        def write_some(start: int) -> str:
+            fields = node.fields[start : start + MAX_FIELDS]
+            return self._later(lambda: self._fields(node, fields, "value", None))
+
+        return [self._call(write_some(start), value)[0] for start in range(0, len(node.fields), MAX_FIELDS)]
+
+    def _refuse_members(self, node: Node, value: str) -> str:
+        return f"raise wrong_members({self.source.constant(node, 'record')}, {value}, {self._ignore_unknown})"
+
+    def _fields(self, node: Node, fields: Sequence[Field], value: str, shape: Shape | None) -> list[str]:
+        source = self.source
+        members = [source.fresh("member") for _ in fields]
+        stand_ins = [None if field.required else stand_in(field, self._defaults) for field in fields]
+        if shape:
+            source.line(*(f"{member} = {value}.f{index}" for index, member in enumerate(members)))
+        else:
+            with source.block("try"):
+                for field, member, absent in zip(fields, members, stand_ins, strict=True):
+                    name = source.literal(field.name)
+                    read = f"[{name}]" if field.required else f".get({name}, {absent and 'MISSING'})"
+                    source.line(f"{member} = {value}{read}")
+            source.line(f"except KeyError: {self._refuse_members(node, value)} from None")
+
+        fill = sum(len(self._defaults.of(field) or b"") + 1 for field in node.fields if not field.required)
+        counted = fill > _UNCOUNTED_FILL
+        if counted and (
+            nulls := sum(not f.required and s is None for f, s in zip(fields, stand_ins, strict=True))
+        ):
+            source.line(f"state.fill({nulls})")
+        parts: list[str] = []
+        for index, (field, member) in enumerate(zip(fields, members, strict=True)):
+            inner = shape.inner[index] if shape else None
+            with self._under(source.literal(field.name), shape):
+                if stand_ins[index] is MISSING:
+                    parts += self._defaulted(field, member, inner, counted)
+                else:
+                    parts += self.emit(field.type, member, inner)
+        return parts
+
+    def _defaulted(self, field: Field, member: str, shape: Shape | None, counted: bool) -> list[str]:
+        source = self.source
+        with source.block(f"if {member} is not MISSING"):
+            parts = self.emit(field.type, member, shape)
+            names = [source.fresh("part") for _ in range(len(parts) if 0 < len(parts) < 4 else 1)]
+            assign_all(source, names, parts)
+        with source.block("else"):
+            default = self._defaults.of(field)
+            if default is None:
+                source.line(f"raise Misfit({_BAD_DEFAULT!r})")
+                return names
+            if counted:
+                source.line(f"state.filled_bytes += {len(default) + 1}")
+                if len(default) > _UNCOUNTED_FILL:
+                    source.line("state.fill(0)")
+            assign_all(source, names, [source.constant(default, "default")])
+        return names
+
+    def _collection(self, node: Node, value: str, shape: Shape | None) -> list[str]:
+        source = self.source
+        is_map, inner = node.kind == "map", shape.inner[0] if shape else None
+        if not shape:
+            refusal = f"not_a_container({source.constant(node, node.kind)}, {value})"
+            source.line(f"if type({value}) is not {'dict' if is_map else 'list'}: raise {refusal}")
+        written, key, item = source.fresh("written"), source.fresh("key"), source.fresh("item")
+        with source.block(f"if {value}"):
+            count = self._leaves.length(value)
+            if inner and not is_map and node.children[0].kind == "double":
+                source.line(f"{written} = {count} + pack(f'<{{size}}dx', *{value})")
+            else:
+                source.line(f"{written} = [{count}]")
+                loop = f"for {key}, {item} in {value}.items()" if is_map else f"for {item} in {value}"
+                with source.block(loop), self._under(key if is_map else f"position({value}, {item})", shape):
+                    parts = self._leaves.text(key) if is_map else []
+                    parts += self.emit(node.children[0], item, inner)
+                    if len(parts) > 3:
+                        source.line(f"{written} += ({', '.join(parts)})")
+                    else:
+                        source.line(*(f"{written}.append({part})" for part in parts))
+                source.line(f"{written}.append(b'\\x00')", f"{written} = join({written})")
+        source.line(f"else: {written} = b'\\x00'")
+        return [written]
+
+    def _union(self, node: Node, value: str, shape: Shape | None) -> list[str]:
+        source = self.source
+        holders = sole_holders(node)
+        indexes = {branch: repr(write_long(index)) for index, branch in enumerate(node.children)}
+        in_pieces = any(branch.kind in ("string", "int", "long") for branch in holders.values())
+        names = [source.fresh("part") for _ in range(3 if in_pieces else 2)]
+
+        def arm(header: str, branch: Node, inner: Shape | None, known: type | None) -> None:
+            with source.block(header):
+                parts = [] if branch.kind == "null" else self.emit(branch, value, inner, known)
+                assign_all(source, names, [indexes[branch], *parts])
+
+        if shape:
+            null, other = sorted(node.children, key=lambda branch: branch.kind != "null")
+            arm(f"if {value} is None", null, None, None)
+            arm("else", other, shape.inner[0], None)
+            return names
+
+        # A tag is taken off here where the plain value would go to the same branch.
+        tagged = [(b.tag, kind) for kind, b in holders.items() if kind in (str, int, bytes, bool)]
+        if tagged and dict not in holders and not any(b.kind in ("record", "map") for b in node.children):
+            with source.block(f"if type({value}) is dict and len({value}) == 1"):
+                for index, (tag, kind) in enumerate(tagged):
+                    content = f"content := {value}.get({source.literal(tag)})"
+                    source.line(
+                        f"{'elif' if index else 'if'} type({content}) is {kind.__name__}: {value} = content"
+                    )
+        keyword = "if"
+        for kind, branch in holders.items():
+            test = f"{value} is None" if branch.kind == "null" else f"type({value}) is {kind.__name__}"
+            if kind is dict:
+                test += f" and len({value}) != 1"  # one member may be a tag
+            arm(f"{keyword} {test}", branch, None, kind)
+            keyword = "elif"
+        with source.block("else" if holders else "if True"):
+            assign_all(source, names, [f"{self._chooser(node)}({value}, state)"])
+        return names
+
+    def _chooser(self, union: Node) -> str:
+        if union not in self._choosers:
+            chooser = Chooser(union, self._ignore_unknown)
+            writers = [self._function(branch, None) for branch in union.children]
+            self._choosers[union] = chooser, self.source.constant(chooser.write, "choose"), writers
+        return self._choosers[union][1]

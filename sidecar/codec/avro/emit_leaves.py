@@ -1,0 +1,164 @@
+"""Generates the code for types that hold no others: the usual case in line, and a call for the rest.
+
+Each method writes statements that check a variable, and returns expressions for its bytes, in order.
+"""
+
+from sidecar.codec.avro import leaves, misfits, varints
+from sidecar.codec.avro.model import Node
+from sidecar.codec.source import Source
+from sidecar.codec.values import expected
+from sidecar.core import BytesEncoding
+from sidecar.errors import Misfit
+
+EMPTY = "b''"
+
+HELPERS = {
+    "SMALL": varints.SMALL,
+    "FIRST": varints.FIRST,
+    "MORE": varints.MORE,
+    "LAST": varints.LAST,
+    "write_long": varints.write_long,
+    "pack_double": leaves.pack_double,
+    "write_double": leaves.write_double,
+    "write_float": leaves.write_float,
+    "narrow": leaves.narrow,
+    "is_uuid": leaves.is_uuid,
+    "not_a_uuid": leaves.not_a_uuid,
+    "not_a_symbol": misfits.not_a_symbol,
+    "expected": expected,
+    "Misfit": Misfit,
+}
+
+# How many table look-ups the usual values of each type take. The first covers 13 bits, the others 14.
+_LOOK_UPS = {
+    "int": (1, 2),
+    "long": (1, 2, 3),
+    "date": (2,),
+    "time-millis": (2,),
+    "time-micros": (3,),
+    "timestamp-millis": (3,),
+    "timestamp-micros": (4,),
+    "timestamp-nanos": (5,),
+}
+
+
+class LeafEmitter:
+    def __init__(self, source: Source, encoding: BytesEncoding | None) -> None:
+        self._source = source
+        self._encoding = encoding
+        self._constants: dict[Node, str] = {}
+
+    def emit(self, node: Node, value: str, known: type | None) -> list[str]:
+        """`known` is the value's Python type, where that has been checked already."""
+        match node.kind:
+            case "null":
+                self._require(f"{value} is None", f"expected('null', {value})")
+                return []
+            case "boolean":
+                if known is not bool:
+                    self._require(f"type({value}) is bool", f"expected('true or false', {value})")
+                return [f"(b'\\x01' if {value} else b'\\x00')"]
+            case "string":
+                return self._string(node, value, known)
+            case "int" | "long":
+                return self._integer(node, value, known)
+            case "double":
+                return self._double(value, known)
+            case "float":
+                return self._float(value, known)
+            case "enum":
+                return self._enum(node, value, known)
+        return [self._assign(f"{self._constant(node)}({value})")]
+
+    def length(self, sized: str) -> str:
+        return self._assign(f"SMALL[size] if (size := len({sized})) < 8192 else write_long(size)")
+
+    def text(self, value: str) -> list[str]:
+        content = self._assign(f"{value}.encode()")
+        return [self.length(content), content]
+
+    def _string(self, node: Node, value: str, known: type | None) -> list[str]:
+        is_string = "True" if known is str else f"type({value}) is str"
+        if node.logical == "uuid":
+            self._require(f"{is_string} and is_uuid({value})", f"not_a_uuid({value})")
+            return [repr(varints.SMALL[36]), f"{value}.encode()"]
+        if known is not str:
+            self._require(is_string, f"expected('a string', {value})")
+        return self.text(value)
+
+    def _integer(self, node: Node, value: str, known: type | None) -> list[str]:
+        source = self._source
+        counts = _LOOK_UPS[(node.logical or node.kind).removeprefix("local-")]
+        parts = [source.fresh("part") for _ in range(max(counts))]
+        is_int = "" if known is int else f"type({value}) is int and "
+        for count in counts:
+            low = 0 if count == 1 else 2 ** (14 * count - 15)
+            high = min(2 ** (14 * count - 1) - 1, leaves.integer_range(node)[1])
+            with source.block(f"{'if' if count == counts[0] else 'elif'} {is_int}{low} <= {value} <= {high}"):
+                assign_all(source, parts, _look_ups(value, count))
+        with source.block("else"):
+            assign_all(source, parts, [f"{self._constant(node)}({value})"])
+        return parts
+
+    def _double(self, value: str, known: type | None) -> list[str]:
+        if known is float:
+            return [f"pack_double({value})"]
+        finite = f"type({value}) is bytes and -1e308 < (number := float({value})) < 1e308"
+        return [self._assign(f"pack_double(number) if {finite} else write_double({value})")]
+
+    def _float(self, value: str, known: type | None) -> list[str]:
+        if known is not float:
+            return [self._assign(f"write_float({value})")]
+        part = self._assign(f"narrow({value})")
+        self._require(part, "Misfit('needs its digits')")  # the record is then read again, with no shape
+        return [part]
+
+    def _enum(self, node: Node, value: str, known: type | None) -> list[str]:
+        source = self._source
+        part = source.fresh("part")
+        with source.block("try"):
+            source.line(f"{part} = {self._constant(node)}[{value}]")
+        with source.block("except (KeyError, TypeError)"):
+            source.line(f"raise not_a_symbol({source.constant(node, 'enum')}, {value}) from None")
+        return [part]
+
+    def _constant(self, node: Node) -> str:
+        """An enum's table, or the writer that a type calls."""
+        if node not in self._constants:
+            constant: object
+            if node.kind == "enum":
+                constant = {symbol: varints.write_long(index) for index, symbol in enumerate(node.symbols)}
+            elif node.kind in ("int", "long"):
+                constant = leaves.integer_writer(node)
+            else:
+                constant = leaves.bytes_writer(node, self._encoding)
+            self._constants[node] = self._source.constant(constant, node.kind)
+        return self._constants[node]
+
+    def _assign(self, expression: str) -> str:
+        part = self._source.fresh("part")
+        self._source.line(f"{part} = {expression}")
+        return part
+
+    def _require(self, condition: str, misfit: str) -> None:
+        self._source.line(f"if not ({condition}): raise {misfit}")
+
+
+def joined(parts: list[str]) -> str:
+    if len(parts) > 2:
+        return f"join(({', '.join(parts)}))"
+    return " + ".join(parts) or EMPTY
+
+
+def assign_all(source: Source, names: list[str], parts: list[str]) -> None:
+    """Puts parts in a fixed number of variables, so that each arm of an `if` fills the same ones."""
+    last = len(names) - 1
+    parts = [*parts[:last], joined(parts[last:])] + [EMPTY] * last
+    source.line(*(f"{name} = {part}" for name, part in zip(names, parts, strict=False)))
+
+
+def _look_ups(value: str, count: int) -> list[str]:
+    if count == 1:
+        return [f"SMALL[{value}]"]
+    middle = [f"MORE[{value} >> {14 * step - 1} & 16383]" for step in range(1, count - 1)]
+    return [f"FIRST[{value} & 8191]", *middle, f"LAST[{value} >> {14 * count - 15}]"]

@@ -1,0 +1,198 @@
+"""Writers for the types that hold no others, in every spelling that they accept.
+
+A JSON number with a point or an exponent arrives as its text, in bytes, so no digit has been lost.
+"""
+
+import math
+import re
+import struct
+from collections.abc import Callable
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from functools import partial
+from typing import Any
+
+from sidecar.codec import scalars
+from sidecar.codec.avro.misfits import Decisive
+from sidecar.codec.avro.model import Node
+from sidecar.codec.avro.varints import with_length, write_long
+from sidecar.codec.values import expected, read_base64
+from sidecar.core import BytesEncoding
+from sidecar.errors import Misfit
+
+Leaf = Callable[[Any], bytes]
+
+MAX_DECIMAL_DIGITS = 1000  # whatever the precision, since conversion takes quadratic time
+NANOS_PER_UNIT = {"millis": 10**6, "micros": 10**3, "nanos": 1}
+EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+
+pack_double = struct.Struct("<d").pack
+pack_float = struct.Struct("<f").pack
+is_uuid = re.compile("-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12))).fullmatch
+_is_decimal_text = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?").fullmatch
+_is_base64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}").fullmatch
+_SET_ENCODING = "set bytesEncoding in the request, or bytes_encoding for the topic,"
+
+
+def exact(value: Any) -> Any:
+    """The value as the readers in `scalars` take it."""
+    return Decimal(value.decode()) if type(value) is bytes else value
+
+
+def integer_range(node: Node) -> tuple[int, int]:
+    if node.logical in ("time-millis", "time-micros"):
+        return 0, scalars.NANOS_PER_DAY // NANOS_PER_UNIT[node.logical.removeprefix("time-")] - 1
+    return (-(2**31), 2**31 - 1) if node.kind == "int" else (-(2**63), 2**63 - 1)
+
+
+def integer_writer(node: Node) -> Leaf:
+    low, high = integer_range(node)
+    logical = node.logical or ""
+    what = f"a {logical}" if logical else "an int" if node.kind == "int" else "a long"
+    unit = NANOS_PER_UNIT.get(logical.rpartition("-")[2], 1)
+    read_text: Callable[[object, str], int] = scalars.read_date if logical == "date" else scalars.read_time
+    if "timestamp" in logical:
+        read_text = scalars.read_timestamp
+    if logical.startswith("local"):
+        read_text = partial(scalars.read_timestamp, local=True)
+
+    def write(value: Any) -> bytes:
+        if type(value) is int and low <= value <= high:
+            return write_long(value)
+        if logical and type(value) is str:
+            number = read_text(value, what) // unit
+            if not low <= number <= high:
+                raise expected(what, value, "the type only holds the years 1678 to 2261")
+            return write_long(number)
+        return write_long(scalars.read_integer(exact(value), what, low, high, quoted=node.kind == "long"))
+
+    return write
+
+
+def write_double(value: Any) -> bytes:
+    return pack_double(scalars.read_double(exact(value)))
+
+
+def write_float(value: Any) -> bytes:
+    if type(value) is bytes and (written := narrow(float(value))):
+        return written
+    return pack_float(scalars.read_float(exact(value)))
+
+
+def narrow(number: float) -> bytes | None:
+    """A double as a float, or None where only the digits that were sent can decide."""
+    if not (1.2e-38 < math.fabs(number) < 3.4e38):
+        return None if number else pack_float(number)
+    # Veltkamp's split: a tie between two floats fits in 25 significant bits but not in 24.
+    wide = number * 268435457.0
+    if wide - (wide - number) == number:
+        wide = number * 536870913.0
+        if wide - (wide - number) != number:
+            return None
+    return pack_float(number)
+
+
+def code_points(value: object, what: str) -> bytes:
+    if type(value) is not str:
+        raise expected(f"a string for {what}", value)
+    try:
+        return value.encode("latin-1")
+    except UnicodeEncodeError:
+        advice = f'each character stands for one byte, up to U+00FF; or {_SET_ENCODING} to "base64"'
+        raise expected(what, value, advice) from None
+
+
+def bytes_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
+    """For bytes and fixed, whatever their logical type."""
+    if node.logical == "decimal":
+        return _decimal_writer(node, encoding)
+    if node.logical == "uuid":
+        return partial(_write_fixed_uuid, encoding)
+    fixed = node.kind == "fixed"
+    what = f"{node.size} bytes" if fixed else "bytes"
+
+    def write(value: Any) -> bytes:
+        if encoding is None and type(value) is str and _could_be_base64(value):
+            advice = f'it could be base64 or a byte for each character; {_SET_ENCODING} to "base64" or "avro"'
+            raise Decisive(expected(what, value, advice).problem)
+        content = read_base64(value) if encoding == "base64" else code_points(value, what)
+        if not fixed:
+            return with_length(content)
+        if len(content) != node.size:
+            raise expected(what, value, f"it holds {len(content)}")
+        return content
+
+    return write
+
+
+def not_a_uuid(value: object) -> Misfit:
+    return expected("a uuid", value, 'write it like "0f8e2c1a-5b7d-4c3e-9a10-abcdef012345"')
+
+
+def _write_fixed_uuid(encoding: BytesEncoding | None, value: Any) -> bytes:
+    if type(value) is str:
+        if is_uuid(value):
+            return bytes.fromhex(value.replace("-", ""))
+        if encoding == "avro" and len(value) == 16:
+            return code_points(value, "a uuid")
+    raise not_a_uuid(value)
+
+
+def _could_be_base64(text: str) -> bool:
+    if "\n" in text:  # MIME encoders wrap their lines, and always pad
+        text = text.replace("\r\n", "").replace("\n", "")
+        return len(text) % 4 == 0 and bool(_is_base64(text))
+    if not _is_base64(text):
+        return False
+    try:
+        read_base64(text)
+    except Misfit:
+        return False
+    return True
+
+
+def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
+    scale, size, fixed = node.scale, node.size, node.kind == "fixed"
+    digits = min(node.precision, MAX_DECIMAL_DIGITS)
+    limit = 10**digits
+    what = f"a decimal of at most {digits} digits, {scale} of them after the point"
+
+    def unscale(number: Decimal, value: object) -> int:
+        if not number:
+            return 0
+        if number.adjusted() + scale >= digits:  # first, since a huge exponent takes seconds to expand
+            raise expected(what, value, "it has too many digits before the point")
+        scaled = number.scaleb(scale, EXACT)
+        unscaled = int(scaled)
+        if unscaled != scaled:
+            raise expected(what, value, "round it first")
+        return unscaled
+
+    def read_string(value: str) -> int:
+        if encoding is None:
+            advice = f'send a number, or {_SET_ENCODING} to "base64" for decimal text or "avro" for bytes'
+            raise Decisive(expected(what, value, advice).problem)
+        if encoding == "base64":
+            if not _is_decimal_text(value):
+                raise expected(what, value, 'write it like "12.5"')
+            return unscale(Decimal(value), value)
+        content = code_points(value, what)
+        unscaled = int.from_bytes(content, signed=True)
+        if not content or (fixed and len(content) != size) or not -limit < unscaled < limit:
+            raise expected(what, value, "a string is read as the unscaled number's bytes; send a number")
+        return unscaled
+
+    def write(value: Any) -> bytes:
+        if type(value) is bytes:
+            unscaled = unscale(Decimal(value.decode()), value)
+        elif type(value) is int:
+            unscaled = unscale(Decimal(value), value)
+        elif type(value) is str:
+            unscaled = read_string(value)
+        else:
+            raise expected(what, value)
+        if fixed:
+            return unscaled.to_bytes(size, signed=True)
+        fewest = (unscaled if unscaled >= 0 else ~unscaled).bit_length() // 8 + 1
+        return with_length(unscaled.to_bytes(fewest, signed=True))
+
+    return write

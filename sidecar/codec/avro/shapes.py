@@ -1,0 +1,82 @@
+"""The types into which msgspec reads a schema's usual JSON, so that it checks and unpacks it in C.
+
+Where a part has no shape, its value is read as plain dicts and lists.
+"""
+
+from typing import Any, NamedTuple
+
+from msgspec import defstruct
+
+from sidecar.codec.avro.defaults import Defaults
+from sidecar.codec.avro.model import MISSING, Field, Node
+from sidecar.codec.avro.unions import tags_of
+
+MAX_FIELDS = 256  # msgspec looks for a member that is out of order by a linear search
+_MAX_RECORDS = 64
+_MAX_DEPTH = 12
+_SCALARS = {"string": str, "enum": str, "boolean": bool, "int": int, "float": float, "double": float}
+
+
+class Shape(NamedTuple):
+    type: Any
+    inner: tuple["Shape | None", ...] = ()  # of the fields, of the items, or of the branch that is not null
+
+
+def stand_in(field: Field, defaults: Defaults) -> Any:
+    """What a missing member is read as: None where that writes the same bytes, which saves a check."""
+    usable = defaults.of(field) is not None
+    return None if usable and (field.default is None or field.default is MISSING) else MISSING
+
+
+class Shapes:
+    def __init__(self, defaults: Defaults, ignore_unknown: bool) -> None:
+        self._defaults = defaults
+        self._ignore_unknown = ignore_unknown
+        self._records: dict[Node, Shape | None] = {}
+
+    def of(self, node: Node, depth: int = 0) -> Shape | None:
+        if depth > _MAX_DEPTH:
+            return None
+        if node.kind == "record":
+            return self._record(node, depth)
+        if node.kind == "union":
+            return self._optional(node, depth)
+        if node.children:
+            inner = self.of(node.children[0], depth + 1)
+            item: Any = inner.type if inner else Any
+            return Shape(list[item] if node.kind == "array" else dict[str, item], (inner,))
+        if node.kind in _SCALARS and not (node.kind == "int" and node.logical):
+            return Shape(_SCALARS[node.kind])
+        return None
+
+    def _record(self, node: Node, depth: int) -> Shape | None:
+        if node not in self._records and len(node.fields) <= MAX_FIELDS and len(self._records) < _MAX_RECORDS:
+            self._records[node] = None  # for a record that holds itself
+            inner = tuple(self.of(field.type, depth + 1) for field in node.fields)
+            members: list[Any] = []
+            for index, (field, shape) in enumerate(zip(node.fields, inner, strict=True)):
+                default = () if field.required else (stand_in(field, self._defaults),)
+                members.append((f"f{index}", shape.type if shape else Any, *default))
+            struct = defstruct(
+                "Record",
+                members,
+                rename={f"f{index}": field.name for index, field in enumerate(node.fields)},
+                forbid_unknown_fields=not self._ignore_unknown,
+                kw_only=True,
+                gc=False,
+            )
+            self._records[node] = Shape(struct, inner)
+        return self._records.get(node)
+
+    def _optional(self, union: Node, depth: int) -> Shape | None:
+        """Only for null and one array or record, and only if msgspec is sure to refuse a tagged value."""
+        if len(union.children) != 2 or not union.nullable:
+            return None
+        [branch] = [branch for branch in union.children if branch.kind != "null"]
+        if branch.kind == "record":
+            if self._ignore_unknown or tags_of(union).keys() & {field.name for field in branch.fields}:
+                return None
+        elif branch.kind != "array":
+            return None
+        inner = self.of(branch, depth + 1)
+        return Shape(inner.type | None, (inner,)) if inner else None

@@ -1,0 +1,28 @@
+"""What the generated functions share during one call of `encode`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sidecar.codec.avro.misfits import Decisive
+from sidecar.errors import Misfit
+
+MAX_FILLED_BYTES = 32 * 2**20
+
+
+class State:
+    # Class attributes, so that making one for each call costs next to nothing.
+    filled_bytes = 0
+    # While a union tries more than one branch: what each union inside made of each value.
+    outcomes: dict[tuple[object, int], bytes | Misfit] | None = None
+
+    def fill(self, size: int) -> None:
+        """Counts defaults, with which a small request could otherwise fill the memory."""
+        self.filled_bytes += size
+        if self.filled_bytes > MAX_FILLED_BYTES:
+            raise Decisive(
+                f"the defaults of missing fields add more than {MAX_FILLED_BYTES} bytes to this request; "
+                "send fewer records at a time"
+            )
+
+
+Writer = Callable[[Any, State], bytes]

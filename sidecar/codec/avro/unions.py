@@ -1,0 +1,222 @@
+"""Chooses a union's branch for a value that its JSON type alone does not place."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from sidecar.codec import scalars
+from sidecar.codec.avro.leaves import exact
+from sidecar.codec.avro.misfits import Decisive, listing, misspelt
+from sidecar.codec.avro.model import Node
+from sidecar.codec.avro.state import State, Writer
+from sidecar.codec.avro.varints import write_long
+from sidecar.codec.values import expected
+from sidecar.errors import Misfit, quote, suggest
+
+# The types that each kind holds as they are; bytes is the text of a number with a point or an exponent.
+_NATIVE: dict[str, tuple[type, ...]] = {
+    "null": (type(None),),
+    "boolean": (bool,),
+    "int": (int,),
+    "long": (int,),
+    "float": (int, bytes),
+    "double": (int, bytes),
+    "decimal": (int, bytes),
+    "string": (str,),
+    "enum": (str,),
+    "uuid": (str,),
+    "array": (list,),
+    "map": (dict,),
+    "record": (dict,),
+}
+
+
+def native_types(node: Node) -> tuple[type, ...]:
+    return _NATIVE.get(node.logical or "") or _NATIVE.get(node.kind, ())
+
+
+def tags_of(union: Node) -> dict[str, list[Node]]:
+    """The branches that each tag could mean. A full name beats another branch's short name."""
+    tags: dict[str, list[Node]] = {}
+    for branch in union.children:
+        tags.setdefault(branch.tag.rpartition(".")[2], []).append(branch)
+    return tags | {branch.tag: [branch] for branch in union.children}
+
+
+def sole_holders(union: Node) -> dict[type, Node]:
+    """The JSON types whose every plain value, if it fits at all, goes to one branch."""
+    counts = Counter(kind for branch in union.children for kind in native_types(branch))
+    alone = sum(branch.kind != "null" for branch in union.children) == 1
+    holders: dict[type, Node] = {}
+    for branch in union.children:
+        # These two may refuse a value of their type that another branch takes in another spelling.
+        choosy = branch.kind == "enum" or branch.logical in ("uuid", "decimal")
+        for kind in native_types(branch):
+            if alone or (counts[kind] == 1 and not choosy and not (kind is bytes and counts[int] > 1)):
+                holders[kind] = branch
+    return holders
+
+
+class _Branch:
+    __slots__ = ("index", "names", "node", "required", "write")
+
+    def __init__(self, index: int, node: Node, write: Writer) -> None:
+        self.index, self.node, self.write = write_long(index), node, write
+        self.names = frozenset(node.symbols or (field.name for field in node.fields))
+        self.required = frozenset(field.name for field in node.fields if field.required)
+
+
+class Chooser:
+    def __init__(self, union: Node, ignore_unknown: bool) -> None:
+        self._union = union
+        self._ignore_unknown = ignore_unknown
+
+    def link(self, writers: Sequence[Writer]) -> None:
+        """Takes each branch's function, which exists only once the code that calls us is compiled."""
+        branches = {n: _Branch(i, n, writers[i]) for i, n in enumerate(self._union.children)}
+        self._branches = list(branches.values())
+        self._tags = {tag: [branches[node] for node in nodes] for tag, nodes in tags_of(self._union).items()}
+        self._objects = [branch for branch in self._branches if dict in native_types(branch.node)]
+        self._scalars = {
+            kind: [branch for branch in self._branches if kind in native_types(branch.node)]
+            for kind in (type(None), bool, int, bytes, str, list)
+        }
+
+    def write(self, value: Any, state: State) -> bytes:
+        if type(value) is not dict:
+            return self._write_plain(value, state)
+        outcomes = state.outcomes
+        if outcomes is None:
+            return self._write_object(value, state)
+        # Without this, each level of nested unions would double the work on the levels below.
+        key = self, id(value)
+        if key not in outcomes:
+            try:
+                outcomes[key] = self._write_object(value, state)
+            except Misfit as misfit:
+                outcomes[key] = misfit.with_traceback(None)
+        outcome = outcomes[key]
+        if isinstance(outcome, bytes):
+            return outcome
+        again = copy.copy(outcome)
+        again.path = list(outcome.path)
+        raise again
+
+    def _write_plain(self, value: Any, state: State) -> bytes:
+        first: Misfit | None = None
+        for branch in self._candidates(value):
+            try:
+                return branch.index + branch.write(value, state)
+            except Decisive:
+                raise
+            except Misfit as misfit:
+                first = first or misfit
+        others = [branch for branch in self._branches if branch.node.kind != "null"]
+        if len(others) == 1:
+            return others[0].index + others[0].write(value, state)  # raises the branch's own refusal
+        raise first if first and self._scalars[type(value)] else self._fits_none(value)
+
+    def _candidates(self, value: Any) -> Iterator[_Branch]:
+        """First the branches that hold the value as it is, then those that convert or round it."""
+        rounding = []
+        for branch in self._scalars[type(value)]:
+            if branch.node.kind in ("float", "double") and not _holds(branch.node.kind, exact(value)):
+                rounding.append(branch)
+            elif branch.node.kind != "enum" or value in branch.names:
+                yield branch
+        if type(value) is bytes:
+            yield from (branch for branch in self._branches if branch.node.kind in ("int", "long"))
+        elif type(value) is str:
+            converting = ("int", "long", "bytes", "fixed", "float", "double", "enum")
+            yield from (branch for branch in self._branches if branch.node.kind in converting)
+        yield from sorted(rounding, key=lambda branch: branch.node.kind == "float")
+
+    def _write_object(self, value: dict[str, Any], state: State) -> bytes:
+        tagged: Sequence[_Branch] = ()
+        if len(value) == 1:
+            [tag] = value
+            tagged = self._tags.get(tag, ())
+        plain = [
+            branch
+            for branch in self._objects
+            if branch.node.kind == "map"
+            or (branch.names.issuperset(value) and value.keys() >= branch.required)
+        ]
+        if not plain:
+            if len(tagged) == 1:
+                try:
+                    return tagged[0].index + tagged[0].write(value[tag], state)
+                except Misfit as misfit:
+                    raise misfit.under(tag) from None
+            # A tag is never dropped as an unknown field.
+            if self._ignore_unknown and not tagged:
+                plain = [branch for branch in self._objects if value.keys() >= branch.required]
+        if len(plain) == 1 and not tagged:
+            return plain[0].index + plain[0].write(value, state)
+        outer = state.outcomes
+        state.outcomes = {} if outer is None else outer
+        try:
+            return self._try_each(value, tagged, plain, state)
+        finally:
+            state.outcomes = outer
+
+    def _try_each(
+        self, value: dict[str, Any], tagged: Sequence[_Branch], plain: list[_Branch], state: State
+    ) -> bytes:
+        refusals: list[Misfit] = []
+        for branches, tag in ((tagged, next(iter(value), None)), (plain, None)):
+            fits: list[tuple[str, bytes]] = []
+            for branch in branches:
+                try:
+                    written = branch.write(value if tag is None else value[tag], state)
+                    fits.append((branch.node.tag, branch.index + written))
+                except Misfit as misfit:
+                    refusals.append(misfit if tag is None else misfit.under(tag))
+                    if isinstance(misfit, Decisive):
+                        raise
+            if len(fits) > 1:
+                names = [name for name, _ in fits]
+                raise Decisive(
+                    f"{'the object' if tag is None else f'the tag {quote(tag)}'} fits more than one branch "
+                    f"of the union: {listing(names)}; say which with a tag, like {{{quote(names[0])}: ...}}"
+                )
+            if fits:
+                return fits[0][1]
+        # The branch that got furthest is most likely the one that was meant.
+        raise max(refusals, key=lambda misfit: len(misfit.path)) if refusals else self._explain(value, state)
+
+    def _explain(self, value: dict[str, Any], state: State) -> Misfit:
+        """No branch has this object's members, so the refusal is that of the nearest record."""
+        nearest = max(self._objects, key=lambda branch: len(value.keys() & branch.names), default=None)
+        wrapper = len(value) == 1 and isinstance(next(iter(value.values())), dict)
+        if nearest and (value.keys() & nearest.names or (len(self._objects) == 1 and not wrapper)):
+            try:
+                nearest.write(value, state)
+            except Misfit as misfit:
+                return misfit
+        if len(value) != 1:
+            return self._fits_none(value)
+        [key] = value
+        misfit = Misfit(
+            f"expected {self._choices()}, got an object whose key {quote(key)} names none of them"
+        )
+        return misspelt(misfit, lambda: suggest(key, self._tags))
+
+    def _fits_none(self, value: object) -> Misfit:
+        return expected(self._choices(), value)
+
+    def _choices(self) -> str:
+        return f"a value for one of the union's branches ({listing([b.node.tag for b in self._branches])})"
+
+
+def _holds(kind: str, number: int | Decimal) -> bool:
+    """Whether a reader would get this number back. A double holds 0.1, since that is how it prints."""
+    try:
+        nearest = scalars.read_float(number) if kind == "float" else scalars.read_double(number)
+    except Misfit:
+        return False
+    if kind == "double" and type(number) is Decimal and number == Decimal(repr(nearest)):
+        return True
+    return number == Decimal(nearest)

@@ -1,0 +1,30 @@
+"""Avro's zigzag varints by table look-up, fourteen bits at a time."""
+
+_BYTES = [bytes((byte,)) for byte in range(256)]
+
+# Fourteen bits that end a varint, and fourteen that more will follow.
+LAST = _BYTES[:128] + [low + high for high in _BYTES[1:128] for low in _BYTES[128:]]
+MORE = [low + high for high in _BYTES[128:] for low in _BYTES[128:]]
+
+# The same for the lowest thirteen bits of a number that is not negative, which zigzag doubles.
+SMALL = LAST[::2]
+FIRST = MORE[::2]
+
+
+def write_long(number: int) -> bytes:
+    bits = number << 1 if number >= 0 else ~number << 1 | 1
+    written = b""
+    while bits > 16383:
+        written += MORE[bits & 16383]
+        bits >>= 14
+    return written + LAST[bits]
+
+
+def with_length(content: bytes) -> bytes:
+    size = len(content)
+    return (SMALL[size] if size < 8192 else write_long(size)) + content
+
+
+def without_length(written: bytes) -> bytes:
+    start = next(index for index, byte in enumerate(written) if byte < 128) + 1
+    return written[start:]

@@ -23,9 +23,14 @@ MAX_EMPTY_VALUES = 2_000_000  # that take no bytes, so that a payload's size doe
 
 _EPOCH = datetime(1970, 1, 1)
 
+
+def _read_logical(value: Any, writer_schema: Any, reader_schema: Any) -> Any:
+    return writer_schema["convert"](value)
+
+
 # fastavro's own readers fail on values that Python's types cannot hold, so ours go under a name of their own.
 for _kind in ("null", "int", "long", "bytes", "string", "fixed", "record"):
-    LOGICAL_READERS[f"{_kind}-sidecar"] = lambda value, schema, _: schema["convert"](value)
+    LOGICAL_READERS[f"{_kind}-sidecar"] = _read_logical
 
 
 class Decoder:
@@ -63,10 +68,8 @@ class Decoder:
             self._note_uses(child)
         self._finished.add(part)
         convert: Callable[[Any], object]
-        if part.kind == "null" or (part.kind == "fixed" and not part.size):
-            convert = self._count
-            self._empty.add(part)
-        elif part.kind == "record" and all(field.type in self._empty for field in part.fields):
+        holds_nothing = part.kind in ("null", "fixed", "record") and not part.size
+        if holds_nothing and all(field.type in self._empty for field in part.fields):
             convert = self._count
             self._empty.add(part)
         elif part.logical not in (None, "duration"):

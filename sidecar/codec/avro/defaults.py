@@ -4,10 +4,10 @@ from decimal import Decimal
 from typing import Any
 
 from sidecar.codec import scalars
-from sidecar.codec.avro.leaves import code_points, pack_double, pack_float
+from sidecar.codec.avro.leaves import code_points, is_decimal_text, pack_double, pack_float
 from sidecar.codec.avro.model import MISSING, Field, Node
 from sidecar.codec.avro.varints import with_length, write_long
-from sidecar.codec.values import expected
+from sidecar.codec.values import UNREADABLE, expected
 from sidecar.errors import BadSchema, Misfit
 
 MAX_DEFAULT_BYTES = 8 * 2**20  # of all a schema's defaults together
@@ -28,7 +28,7 @@ class Defaults:
                 self._written[field] = self._write(
                     field.type, None if field.default is MISSING else field.default
                 )
-            except (Misfit, RecursionError):
+            except (Misfit, *UNREADABLE):
                 return None
         return self._written[field]
 
@@ -42,6 +42,8 @@ class Defaults:
             case "int" | "long", int() | Decimal():
                 limit = 2**31 if node.kind == "int" else 2**63
                 return write_long(scalars.read_integer(value, node.kind, -limit, limit - 1))
+            case "float" | "double", str() if is_decimal_text(value):  # Java's parser takes these
+                return self._write(node, Decimal(value))
             case "float", _:
                 return pack_float(scalars.read_float(value))
             case "double", _:

@@ -7,16 +7,20 @@ With a shape, msgspec has already checked the value's type and, for a record, it
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, repeat
+from types import NoneType
 from typing import Any
 
 from sidecar.codec.avro import emit_leaves, misfits
 from sidecar.codec.avro.defaults import Defaults
 from sidecar.codec.avro.emit_leaves import LeafEmitter, assign_all, joined
+from sidecar.codec.avro.leaves import integer_range
 from sidecar.codec.avro.model import MISSING, Field, Node
 from sidecar.codec.avro.shapes import MAX_FIELDS, Shape, stand_in
-from sidecar.codec.avro.unions import Chooser, sole_holders
+from sidecar.codec.avro.unions import Chooser, only_branch, sure_holders
 from sidecar.codec.avro.varints import write_long
 from sidecar.codec.source import Source
+from sidecar.codec.values import MAX_DEPTH
 from sidecar.core import Rules
 
 _HELPERS = emit_leaves.HELPERS | {
@@ -49,7 +53,8 @@ class Emitter:
     def compile(self) -> dict[str, Any]:
         while self._unwritten:
             name, emit_body = self._unwritten.pop()
-            with self.source.function(name, "value", "state"):
+            with self.source.function(name, "value", "state", "depth"):
+                self.source.line(f"if depth > {MAX_DEPTH}: raise RecursionError")
                 self.source.line(f"return {joined(emit_body())}")
         module = self.source.compile()
         for chooser, _, writers in self._choosers.values():
@@ -78,7 +83,7 @@ class Emitter:
         return parts
 
     def _function(self, node: Node, shape: Shape | None) -> str:
-        key = node, hash(shape) if shape else 0
+        key = node, id(shape)
         if key not in self._functions:
             self._functions[key] = self._later(lambda: self._inline(node, "value", shape))
         return self._functions[key]
@@ -90,7 +95,8 @@ class Emitter:
 
     def _call(self, function: str, value: str) -> list[str]:
         part = self.source.fresh("part")
-        self.source.line(f"{part} = {function}({value}, state)")
+        depth = sum(node.kind != "union" for node in self._open)
+        self.source.line(f"{part} = {function}({value}, state, depth{f' + {depth}' if depth else ''})")
         return [part]
 
     @contextmanager
@@ -142,9 +148,8 @@ class Emitter:
 
         fill = sum(len(self._defaults.of(field) or b"") + 1 for field in node.fields if not field.required)
         counted = fill > _UNCOUNTED_FILL
-        if counted and (
-            nulls := sum(not f.required and s is None for f, s in zip(fields, stand_ins, strict=True))
-        ):
+        if counted:
+            nulls = sum(not field.required for field in fields) - stand_ins.count(MISSING)
             source.line(f"state.fill({nulls})")
         parts: list[str] = []
         for index, (field, member) in enumerate(zip(fields, members, strict=True)):
@@ -201,41 +206,54 @@ class Emitter:
 
     def _union(self, node: Node, value: str, shape: Shape | None) -> list[str]:
         source = self.source
-        holders = sole_holders(node)
-        indexes = {branch: repr(write_long(index)) for index, branch in enumerate(node.children)}
-        in_pieces = any(branch.kind in ("string", "int", "long") for branch in holders.values())
+        holders, only = sure_holders(node), only_branch(node)
+        if only:
+            holders = {kind: branch for kind, branch in holders.items() if branch.kind == "null"}
+        in_pieces = any(branch.kind in ("string", "int", "long") for branch in node.children)
         names = [source.fresh("part") for _ in range(3 if in_pieces else 2)]
+        headers = chain(["if"], repeat("elif"))
 
-        def arm(header: str, branch: Node, inner: Shape | None, known: type | None) -> None:
-            with source.block(header):
+        def arm(test: str, branch: Node, inner: Shape | None = None, known: type | None = None) -> None:
+            with source.block(f"{next(headers)} {test}"):
                 parts = [] if branch.kind == "null" else self.emit(branch, value, inner, known)
-                assign_all(source, names, [indexes[branch], *parts])
+                assign_all(source, names, [repr(write_long(node.children.index(branch))), *parts])
 
-        if shape:
-            null, other = sorted(node.children, key=lambda branch: branch.kind != "null")
-            arm(f"if {value} is None", null, None, None)
-            arm("else", other, shape.inner[0], None)
+        if shape and only:
+            arm(f"{value} is None", holders[NoneType])
+            arm("True", only, shape.inner[0])
             return names
-
-        # A tag is taken off here where the plain value would go to the same branch.
-        tagged = [(b.tag, kind) for kind, b in holders.items() if kind in (str, int, bytes, bool)]
-        if tagged and dict not in holders and not any(b.kind in ("record", "map") for b in node.children):
-            with source.block(f"if type({value}) is dict and len({value}) == 1"):
-                for index, (tag, kind) in enumerate(tagged):
-                    content = f"content := {value}.get({source.literal(tag)})"
-                    source.line(
-                        f"{'elif' if index else 'if'} type({content}) is {kind.__name__}: {value} = content"
-                    )
-        keyword = "if"
+        value = self._untag(node, value)
         for kind, branch in holders.items():
-            test = f"{value} is None" if branch.kind == "null" else f"type({value}) is {kind.__name__}"
-            if kind is dict:
+            test = f"{value} is None" if kind is NoneType else f"type({value}) is {kind.__name__}"
+            if kind is int:
+                test += " and {1} <= {0} <= {2}".format(value, *integer_range(branch))
+            elif kind is dict:
                 test += f" and len({value}) != 1"  # one member may be a tag
-            arm(f"{keyword} {test}", branch, None, kind)
-            keyword = "elif"
-        with source.block("else" if holders else "if True"):
-            assign_all(source, names, [f"{self._chooser(node)}({value}, state)"])
+            arm(test, branch, None, kind)
+        if only and only.kind == "string":
+            arm(f"type({value}) is str", only, None, str)
+        elif only:
+            takes_objects = only.kind in ("record", "map")
+            arm(f"type({value}) is not dict" + f" or len({value}) != 1" * takes_objects, only)
+        with source.block(f"{next(headers)} True"):
+            assign_all(source, names, self._call(self._chooser(node), value))
         return names
+
+    def _untag(self, union: Node, value: str) -> str:
+        """Takes a scalar's tag off where the plain value would go to the same branch."""
+        source = self.source
+        tags = {kind: b for kind, b in sure_holders(union).items() if kind in (str, int, bytes, bool)}
+        if not tags or any(branch.kind in ("record", "map") for branch in union.children):
+            return value
+        plain = source.fresh("plain")
+        source.line(f"{plain} = {value}")
+        with source.block(f"if type({value}) is dict and len({value}) == 1"):
+            for index, (kind, branch) in enumerate(tags.items()):
+                test = f"type(content := {value}.get({source.literal(branch.tag)})) is {kind.__name__}"
+                if kind is int:
+                    test += " and {} <= content <= {}".format(*integer_range(branch))
+                source.line(f"{'elif' if index else 'if'} {test}: {plain} = content")
+        return plain
 
     def _chooser(self, union: Node) -> str:
         if union not in self._choosers:

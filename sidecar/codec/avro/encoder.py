@@ -65,7 +65,7 @@ def _emit_loop(emitter: Emitter, root: Node, shape: Shape | None) -> str:
     read = msgspec.json.Decoder(shape.type | None if shape else Any, float_hook=str.encode).decode
     name = source.fresh("encode")
     with (
-        source.function(name, "items", "prefix", "encoded", "state"),
+        source.function(name, "items", "prefix", "encoded", "state", "depth=0"),
         source.block("for item in items"),
     ):
         source.line(f"value = {source.constant(read, 'read')}(item)")

@@ -28,7 +28,7 @@ EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 pack_double = struct.Struct("<d").pack
 pack_float = struct.Struct("<f").pack
 is_uuid = re.compile("-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12))).fullmatch
-_is_decimal_text = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?").fullmatch
+is_decimal_text = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?").fullmatch
 _is_base64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}").fullmatch
 _SET_ENCODING = "set bytesEncoding in the request, or bytes_encoding for the topic,"
 
@@ -172,7 +172,7 @@ def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
             advice = f'send a number, or {_SET_ENCODING} to "base64" for decimal text or "avro" for bytes'
             raise Decisive(expected(what, value, advice).problem)
         if encoding == "base64":
-            if not _is_decimal_text(value):
+            if not is_decimal_text(value):
                 raise expected(what, value, 'write it like "12.5"')
             return unscale(Decimal(value), value)
         content = code_points(value, what)

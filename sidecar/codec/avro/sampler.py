@@ -7,7 +7,7 @@ from random import Random
 from uuid import UUID
 
 from sidecar.codec.avro.model import Node
-from sidecar.codec.avro.unions import native_types, sole_holders
+from sidecar.codec.avro.unions import only_branch, sure_holders
 from sidecar.codec.values import MAX_DEPTH
 from sidecar.core import Rules
 from sidecar.errors import BadSchema
@@ -65,9 +65,8 @@ class _Sampler:
         else:
             branch = min(node.children, key=lambda branch: (branch.weight, branch.kind != "null"))
         value = self.value(branch, label, depth + 1)
-        holders = sole_holders(node)
-        alone = len(node.children) - node.nullable == 1
-        placed = alone or all(holders.get(kind) is branch for kind in native_types(branch) or (object,))
+        kind = bytes if type(value) is float else type(value)
+        placed = only_branch(node) is branch or sure_holders(node).get(kind) is branch
         if value is None or (placed and not (isinstance(value, dict) and len(value) == 1)):
             return value
         return {branch.tag: value}

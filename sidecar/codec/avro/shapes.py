@@ -9,17 +9,29 @@ from msgspec import defstruct
 
 from sidecar.codec.avro.defaults import Defaults
 from sidecar.codec.avro.model import MISSING, Field, Node
-from sidecar.codec.avro.unions import tags_of
+from sidecar.codec.avro.unions import only_branch, tags_of
 
 MAX_FIELDS = 256  # msgspec looks for a member that is out of order by a linear search
 _MAX_RECORDS = 64
 _MAX_DEPTH = 12
-_SCALARS = {"string": str, "enum": str, "boolean": bool, "int": int, "float": float, "double": float}
 
 
 class Shape(NamedTuple):
     type: Any
     inner: tuple["Shape | None", ...] = ()  # of the fields, of the items, or of the branch that is not null
+
+
+_SCALARS = {
+    kind: Shape(type)
+    for kind, type in {
+        "string": str,
+        "enum": str,
+        "boolean": bool,
+        "int": int,
+        "float": float,
+        "double": float,
+    }.items()
+}
 
 
 def stand_in(field: Field, defaults: Defaults) -> Any:
@@ -46,7 +58,7 @@ class Shapes:
             item: Any = inner.type if inner else Any
             return Shape(list[item] if node.kind == "array" else dict[str, item], (inner,))
         if node.kind in _SCALARS and not (node.kind == "int" and node.logical):
-            return Shape(_SCALARS[node.kind])
+            return _SCALARS[node.kind]
         return None
 
     def _record(self, node: Node, depth: int) -> Shape | None:
@@ -70,9 +82,9 @@ class Shapes:
 
     def _optional(self, union: Node, depth: int) -> Shape | None:
         """Only for null and one array or record, and only if msgspec is sure to refuse a tagged value."""
-        if len(union.children) != 2 or not union.nullable:
+        branch = only_branch(union)
+        if branch is None or not union.nullable:
             return None
-        [branch] = [branch for branch in union.children if branch.kind != "null"]
         if branch.kind == "record":
             if self._ignore_unknown or tags_of(union).keys() & {field.name for field in branch.fields}:
                 return None

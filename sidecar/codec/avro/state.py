@@ -25,4 +25,5 @@ class State:
             )
 
 
-Writer = Callable[[Any, State], bytes]
+# A value, the state, and how many records and collections are around the value.
+Writer = Callable[[Any, State, int], bytes]

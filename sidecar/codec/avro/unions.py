@@ -1,7 +1,6 @@
 """Chooses a union's branch for a value that its JSON type alone does not place."""
 
 import copy
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -31,6 +30,7 @@ _NATIVE: dict[str, tuple[type, ...]] = {
     "map": (dict,),
     "record": (dict,),
 }
+_JSON_TYPES = (type(None), str, int, bytes, bool, list, dict)
 
 
 def native_types(node: Node) -> tuple[type, ...]:
@@ -45,25 +45,32 @@ def tags_of(union: Node) -> dict[str, list[Node]]:
     return tags | {branch.tag: [branch] for branch in union.children}
 
 
-def sole_holders(union: Node) -> dict[type, Node]:
-    """The JSON types whose every plain value, if it fits at all, goes to one branch."""
-    counts = Counter(kind for branch in union.children for kind in native_types(branch))
-    alone = sum(branch.kind != "null" for branch in union.children) == 1
+def only_branch(union: Node) -> Node | None:
+    """The branch beside null, if there is just one."""
+    others = [branch for branch in union.children if branch.kind != "null"]
+    return others[0] if len(others) == 1 else None
+
+
+def sure_holders(union: Node) -> dict[type, Node]:
+    """The JSON types whose plain values need no choosing. An integer must still be in its branch's range."""
     holders: dict[type, Node] = {}
-    for branch in union.children:
-        # These two may refuse a value of their type that another branch takes in another spelling.
-        choosy = branch.kind == "enum" or branch.logical in ("uuid", "decimal")
-        for kind in native_types(branch):
-            if alone or (counts[kind] == 1 and not choosy and not (kind is bytes and counts[int] > 1)):
-                holders[kind] = branch
+    for kind in _JSON_TYPES:
+        branches = [branch for branch in union.children if kind in native_types(branch)]
+        if not branches or (len(branches) > 1 and kind in (bytes, dict)):
+            continue
+        first = branches[0]
+        choosy = first.kind in ("enum", "float") or first.logical in ("uuid", "decimal")
+        if not choosy and not (kind is int and first.kind == "double"):
+            holders[kind] = first
     return holders
 
 
 class _Branch:
-    __slots__ = ("index", "names", "node", "required", "write")
+    __slots__ = ("index", "is_map", "names", "node", "required", "write")
 
     def __init__(self, index: int, node: Node, write: Writer) -> None:
         self.index, self.node, self.write = write_long(index), node, write
+        self.is_map = node.kind == "map"
         self.names = frozenset(node.symbols or (field.name for field in node.fields))
         self.required = frozenset(field.name for field in node.fields if field.required)
 
@@ -79,22 +86,37 @@ class Chooser:
         self._branches = list(branches.values())
         self._tags = {tag: [branches[node] for node in nodes] for tag, nodes in tags_of(self._union).items()}
         self._objects = [branch for branch in self._branches if dict in native_types(branch.node)]
-        self._scalars = {
+        self._native = {
             kind: [branch for branch in self._branches if kind in native_types(branch.node)]
-            for kind in (type(None), bool, int, bytes, str, list)
+            for kind in _JSON_TYPES
+        }
+        # Tags that no plain object could have as its one member.
+        has_map = any(branch.is_map for branch in self._objects)
+        members = {name for branch in self._objects for name in branch.names}
+        self._sure_tags = {
+            tag: found[0]
+            for tag, found in self._tags.items()
+            if len(found) == 1 and not has_map and tag not in members
         }
 
-    def write(self, value: Any, state: State) -> bytes:
+    def write(self, value: Any, state: State, depth: int) -> bytes:
         if type(value) is not dict:
-            return self._write_plain(value, state)
+            return self._write_plain(value, state, depth)
+        if len(value) == 1:
+            [tag] = value
+            if branch := self._sure_tags.get(tag):
+                try:
+                    return branch.index + branch.write(value[tag], state, depth)
+                except Misfit as misfit:
+                    raise misfit.under(tag) from None
         outcomes = state.outcomes
         if outcomes is None:
-            return self._write_object(value, state)
+            return self._write_object(value, state, depth)
         # Without this, each level of nested unions would double the work on the levels below.
         key = self, id(value)
         if key not in outcomes:
             try:
-                outcomes[key] = self._write_object(value, state)
+                outcomes[key] = self._write_object(value, state, depth)
             except Misfit as misfit:
                 outcomes[key] = misfit.with_traceback(None)
         outcome = outcomes[key]
@@ -104,24 +126,23 @@ class Chooser:
         again.path = list(outcome.path)
         raise again
 
-    def _write_plain(self, value: Any, state: State) -> bytes:
+    def _write_plain(self, value: Any, state: State, depth: int) -> bytes:
         first: Misfit | None = None
         for branch in self._candidates(value):
             try:
-                return branch.index + branch.write(value, state)
+                return branch.index + branch.write(value, state, depth)
             except Decisive:
                 raise
             except Misfit as misfit:
                 first = first or misfit
-        others = [branch for branch in self._branches if branch.node.kind != "null"]
-        if len(others) == 1:
-            return others[0].index + others[0].write(value, state)  # raises the branch's own refusal
-        raise first if first and self._scalars[type(value)] else self._fits_none(value)
+        if only := only_branch(self._union):
+            self._tags[only.tag][0].write(value, state, depth)  # its own refusal says the most
+        raise first if first and self._native[type(value)] else self._fits_none(value)
 
     def _candidates(self, value: Any) -> Iterator[_Branch]:
         """First the branches that hold the value as it is, then those that convert or round it."""
         rounding = []
-        for branch in self._scalars[type(value)]:
+        for branch in self._native[type(value)]:
             if branch.node.kind in ("float", "double") and not _holds(branch.node.kind, exact(value)):
                 rounding.append(branch)
             elif branch.node.kind != "enum" or value in branch.names:
@@ -133,44 +154,32 @@ class Chooser:
             yield from (branch for branch in self._branches if branch.node.kind in converting)
         yield from sorted(rounding, key=lambda branch: branch.node.kind == "float")
 
-    def _write_object(self, value: dict[str, Any], state: State) -> bytes:
-        tagged: Sequence[_Branch] = ()
-        if len(value) == 1:
-            [tag] = value
-            tagged = self._tags.get(tag, ())
-        plain = [
-            branch
-            for branch in self._objects
-            if branch.node.kind == "map"
-            or (branch.names.issuperset(value) and value.keys() >= branch.required)
-        ]
-        if not plain:
-            if len(tagged) == 1:
-                try:
-                    return tagged[0].index + tagged[0].write(value[tag], state)
-                except Misfit as misfit:
-                    raise misfit.under(tag) from None
-            # A tag is never dropped as an unknown field.
-            if self._ignore_unknown and not tagged:
-                plain = [branch for branch in self._objects if value.keys() >= branch.required]
+    def _write_object(self, value: dict[str, Any], state: State, depth: int) -> bytes:
+        tagged = self._tags.get(next(iter(value)), ()) if len(value) == 1 else ()
+        plain = []
+        for branch in self._objects:
+            if branch.is_map or (branch.names.issuperset(value) and value.keys() >= branch.required):
+                plain.append(branch)
+        if self._ignore_unknown and not plain and not tagged:  # a tag is never dropped as an unknown field
+            plain = [branch for branch in self._objects if value.keys() >= branch.required]
         if len(plain) == 1 and not tagged:
-            return plain[0].index + plain[0].write(value, state)
+            return plain[0].index + plain[0].write(value, state, depth)
         outer = state.outcomes
         state.outcomes = {} if outer is None else outer
         try:
-            return self._try_each(value, tagged, plain, state)
+            return self._try_each(value, tagged, plain, state, depth)
         finally:
             state.outcomes = outer
 
     def _try_each(
-        self, value: dict[str, Any], tagged: Sequence[_Branch], plain: list[_Branch], state: State
+        self, value: dict[str, Any], tagged: Sequence[_Branch], plain: list[_Branch], state: State, depth: int
     ) -> bytes:
         refusals: list[Misfit] = []
         for branches, tag in ((tagged, next(iter(value), None)), (plain, None)):
             fits: list[tuple[str, bytes]] = []
             for branch in branches:
                 try:
-                    written = branch.write(value if tag is None else value[tag], state)
+                    written = branch.write(value if tag is None else value[tag], state, depth)
                     fits.append((branch.node.tag, branch.index + written))
                 except Misfit as misfit:
                     refusals.append(misfit if tag is None else misfit.under(tag))
@@ -185,17 +194,21 @@ class Chooser:
             if fits:
                 return fits[0][1]
         # The branch that got furthest is most likely the one that was meant.
-        raise max(refusals, key=lambda misfit: len(misfit.path)) if refusals else self._explain(value, state)
+        raise (
+            max(refusals, key=lambda misfit: len(misfit.path))
+            if refusals
+            else self._explain(value, state, depth)
+        )
 
-    def _explain(self, value: dict[str, Any], state: State) -> Misfit:
+    def _explain(self, value: dict[str, Any], state: State, depth: int) -> Misfit:
         """No branch has this object's members, so the refusal is that of the nearest record."""
         nearest = max(self._objects, key=lambda branch: len(value.keys() & branch.names), default=None)
         wrapper = len(value) == 1 and isinstance(next(iter(value.values())), dict)
         if nearest and (value.keys() & nearest.names or (len(self._objects) == 1 and not wrapper)):
             try:
-                nearest.write(value, state)
-            except Misfit as misfit:
-                return misfit
+                nearest.write(value, state, depth)
+            except Misfit as refusal:
+                return refusal
         if len(value) != 1:
             return self._fits_none(value)
         [key] = value

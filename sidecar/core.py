@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Literal, Protocol
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from sidecar.errors import Cause
 
@@ -15,6 +16,9 @@ Side = Literal["key", "value"]
 BytesEncoding = Literal["base64", "avro"]
 Strategy = Literal["topic_name", "record_name", "topic_record_name"]
 Headers = list[tuple[str, bytes | None]]
+
+CORRELATION_HEADER = "X-Correlation-Id"
+TRACEABILITY_HEADER = "X-Traceability-Id"
 
 NULL = Raw(b"null")
 ABSENT = Raw(b"")  # a record without a `value` member
@@ -45,6 +49,10 @@ class SchemaRef(Struct, frozen=True, cache_hash=True, gc=False):
     text: str | None = None
     message: str | None = None  # a Protobuf message's full name
     strategy: Strategy | None = None
+
+    @property
+    def pinned(self) -> bool:
+        return self.id is not None or self.version is not None or self.text is not None
 
 
 class Schema(Struct, frozen=True, cache_hash=True):
@@ -88,6 +96,7 @@ class Batch(Struct, gc=False):
     value_ref: SchemaRef
     keys: list[Raw]
     values: list[Raw]
+    size: int  # of the JSON that they came in, in bytes
     # Each of these is None when no record uses it.
     partitions: list[int | None] | None = None
     headers: list[Headers] | None = None
@@ -107,6 +116,16 @@ class Messages(Struct, gc=False):
     timestamps: list[int | None] | None = None
     key_schema: Schema | None = None
     value_schema: Schema | None = None
+    size: int = 0  # of all keys, values and headers, in bytes
+    independent: bool = False  # a record that the broker refuses does not stop the rest
+
+    def only(self, indexes: list[int]) -> "Messages":
+        """Those records alone. The size stays as it was, an upper bound."""
+        columns = {
+            name: getattr(self, name) for name in ("keys", "values", "partitions", "headers", "timestamps")
+        }
+        kept = {name: [column[i] for i in indexes] for name, column in columns.items() if column is not None}
+        return replace(self, **kept)
 
 
 class Failure(Struct, frozen=True, gc=False):
@@ -116,8 +135,15 @@ class Failure(Struct, frozen=True, gc=False):
     message: str
 
 
+OVERTAKEN = Failure(
+    Cause.UNAVAILABLE,
+    "not written, and sending it again would put it behind a later record of its request; "
+    "if that order will do, send it in a new request",
+)
+
+
 class Receipt(Struct, gc=False):
-    """What became of each record. A failed record's entries in the lists mean nothing."""
+    """What became of each record. A failed record has no offset, and partition -1 if it was never placed."""
 
     partitions: list[int]
     offsets: list[int]
@@ -126,16 +152,81 @@ class Receipt(Struct, gc=False):
     message_ids: list[str] | None = None  # Pulsar's positions
     stored: bool = True  # False on a topic that keeps nothing
 
+    @classmethod
+    def failed(cls, count: int, failure: Failure) -> "Receipt":
+        return cls([-1] * count, [-1] * count, dict.fromkeys(range(count), failure))
+
     @property
     def status(self) -> int:
-        if not self.failures:
-            return 200
-        statuses = {failure.cause.status for failure in self.failures.values()}
-        if 504 in statuses:
-            return 504
-        if len(self.failures) < len(self.offsets):
-            return 500
-        return min(statuses) if min(statuses) < 500 else 503
+        return combined_status([self]) if self.failures else 200
+
+    def overtaken(self) -> set[int]:
+        """Failed records that, sent again, would land behind a later record of their partition."""
+        reached: set[int] = set()
+        behind = set()
+        for index in reversed(range(len(self.partitions))):
+            failure = self.failures.get(index)
+            if failure is None or failure.cause is Cause.OUTCOME_UNKNOWN:
+                reached.add(self.partitions[index])
+            elif self.partitions[index] in reached:
+                behind.add(index)
+        return behind
+
+    def absorb(self, indexes: list[int], resent: "Receipt") -> None:
+        """Takes in the receipt for a later sending of those records."""
+        for name, blank in (("partitions", -1), ("offsets", -1), ("timestamps", -1), ("message_ids", "")):
+            if (theirs := getattr(resent, name)) is not None:
+                ours = getattr(self, name) or [blank] * len(self.offsets)
+                for index, entry in zip(indexes, theirs, strict=True):
+                    ours[index] = entry
+                setattr(self, name, ours)
+        for position, index in enumerate(indexes):
+            self.failures.pop(index, None)
+            if position in resent.failures:
+                self.failures[index] = resent.failures[position]
+
+
+def combined_status(receipts: list[Receipt]) -> int:
+    statuses = [failure.cause.status for receipt in receipts for failure in receipt.failures.values()]
+    if not statuses:
+        return 200
+    if 504 in statuses:
+        return 504
+    if len(statuses) < sum(len(receipt.offsets) for receipt in receipts):
+        return 500
+    return min(statuses) if min(statuses) < 500 else 503
+
+
+class Outcome(Struct, gc=False):
+    """What a dialect needs to answer for one batch."""
+
+    messages: Messages
+    receipt: Receipt | None  # None after a dry run, or when the caller does not wait
+
+
+class Reply(Struct, gc=False):
+    status: int
+    body: bytes
+    content_type: str = "application/json"
+
+
+class Partition(Struct):
+    id: int
+    leader: int = -1
+    replicas: tuple[int, ...] = ()
+    in_sync: tuple[int, ...] = ()
+
+
+class TopicDetails(Struct):
+    partitions: list[Partition]
+    configs: dict[str, str | None]  # empty if we may not read them
+
+
+class Dialect(Protocol):
+    def parse(self, params: dict[str, str], content_type: str, body: bytes) -> list[Batch]:
+        """`params` are the route's path parameters."""
+
+    def reply(self, outcomes: list[Outcome]) -> Reply: ...
 
 
 class Codec(Protocol):
@@ -175,5 +266,12 @@ class Broker(Protocol):
         """Calls `queued` once no later request can overtake these records."""
 
     async def send_atomic(self, batches: list[Messages]) -> list[Receipt]: ...
+
+    async def cluster_id(self) -> str:
+        """Asks the broker only the first time."""
+
+    async def topic_names(self) -> list[str]: ...
+
+    async def topic_details(self, name: str) -> TopicDetails: ...
 
     async def close(self) -> None: ...

@@ -63,6 +63,15 @@ class BadSchema(Refused):
         super().__init__(message, Cause.BAD_SCHEMA)
 
 
+class RefusedRecord(Refused):
+    """One record is at fault. `problem` starts with the rest of its path, as in `.value.qty: expected...`."""
+
+    def __init__(self, index: int, problem: str, cause: Cause = Cause.BAD_RECORD) -> None:
+        super().__init__(f"records[{index}]{problem}", cause)
+        self.index = index
+        self.problem = problem
+
+
 class Unavailable(SidecarError):
     """A service that we need did not answer, and nothing was written."""
 

@@ -1,0 +1,76 @@
+"""Every metric, declared once.
+
+Counting is a dict update on the event loop; prometheus_client, which costs ten times that, only renders.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+Counts = defaultdict[tuple[str | int, ...], int]
+
+_counters: list[tuple[str, str, tuple[str, ...], Counts]] = []
+_gauges: dict[str, tuple[str, Callable[[], float]]] = {}
+
+
+def _counter(name: str, help: str, *labels: str) -> Counts:
+    counts: Counts = defaultdict(int)
+    _counters.append((name, help, labels, counts))
+    return counts
+
+
+def gauge(name: str, help: str, read: Callable[[], float]) -> None:
+    _gauges[name] = help, read
+
+
+requests = _counter("requests", "HTTP requests answered.", "route", "status")
+records = _counter("records", "Records given to the broker, by what became of them.", "topic", "outcome")
+records_resent = _counter("records_resent", "Records sent again after falling with another request's.")
+cache_lookups = _counter("schema_cache_lookups", "Schema choices, by whether they waited.", "result")
+registry_calls = _counter("registry_calls", "Calls to the schema registry.", "outcome")
+latest_fallbacks = _counter("latest_fallbacks", "Times an outage made an older schema stand in for latest.")
+broker_errors = _counter("broker_errors", "Connection and producer errors.", "error")
+idempotent_replays = _counter("idempotent_replays", "Retries answered from an earlier attempt.")
+audit_dropped = _counter("audit_dropped", "Audit records that could not be written.")
+
+_LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
+_latency_counts: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (len(_LATENCY_BOUNDS) + 1))
+_latency_sums: defaultdict[str, float] = defaultdict(float)
+
+
+def count_request(route: str, status: int, seconds: float) -> None:
+    requests[route, status] += 1
+    _latency_counts[route][bisect_left(_LATENCY_BOUNDS, seconds)] += 1
+    _latency_sums[route] += seconds
+
+
+class _Collector:
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client import ProcessCollector, core
+
+        for name, help, labels, counts in _counters:
+            counter = core.CounterMetricFamily(f"sidecar_{name}", help, labels=labels)
+            for values, count in (counts if labels else {(): counts[()]}).items():
+                counter.add_metric(list(map(str, values)), count)
+            yield counter
+        for name, (help, read) in _gauges.items():
+            yield core.GaugeMetricFamily(f"sidecar_{name}", help, read())
+        latency = core.HistogramMetricFamily("sidecar_request_seconds", "Time to answer.", labels=["route"])
+        bounds = [*map(str, _LATENCY_BOUNDS), "+Inf"]
+        for route, buckets in _latency_counts.items():
+            latency.add_metric(
+                [route], list(zip(bounds, accumulate(buckets), strict=True)), _latency_sums[route]
+            )
+        yield latency
+        yield from ProcessCollector(registry=None).collect()
+
+
+def render() -> bytes:
+    from prometheus_client import generate_latest
+
+    return generate_latest(_Collector())

@@ -1,0 +1,250 @@
+"""A client of the Confluent registry API, as Confluent's server and Apicurio speak it."""
+
+import re
+from base64 import b64encode
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote as escape
+
+import aiohttp
+import msgspec
+import orjson
+from cachetools import LRUCache
+from yarl import URL
+
+from sidecar import metrics
+from sidecar.config import RegistrySettings
+from sidecar.core import Format, Schema, SchemaRef, Side
+from sidecar.errors import BadSchema, Cause, ConfigError, Refused, Unavailable, quote
+from sidecar.http_client import client_tls, explain, open_session, service_url
+from sidecar.schemas.text import same_text
+
+T = TypeVar("T")
+
+MAX_REFERENCE_DEPTH = 32
+_VERSIONS_SEARCHED = 20  # for text that the registry did not recognise
+_PAGE_SIZE = 500
+_MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
+_NOT_FOUND = {40401, 40402, 40403}
+_FORMATS = {"AVRO": Format.AVRO, "JSON": Format.JSONSCHEMA, "PROTOBUF": Format.PROTOBUF}
+_TYPE_NAMES = {format: name for name, format in _FORMATS.items()}
+_CONTEXT = re.compile(r":\.[^:]*:")
+
+
+class _Reference(msgspec.Struct, frozen=True):
+    name: str
+    subject: str
+    version: int
+
+
+class _Document(msgspec.Struct, frozen=True, rename="camel"):
+    schema: str
+    schema_type: str | None = None
+    references: tuple[_Reference, ...] | None = None
+    id: int | None = None
+    version: int | None = None
+
+
+class _Use(msgspec.Struct):
+    subject: str
+    version: int
+
+
+class _Registered(msgspec.Struct):
+    id: int
+
+
+class RegistryClient:
+    def __init__(self, settings: RegistrySettings) -> None:
+        url = service_url(settings.url or "", "registry.url")
+        self.url = str(url.with_user(None).with_query(None).with_fragment(None)).rstrip("/")
+        if settings.context:
+            self.url += f"/contexts/{_segment('.' + settings.context.lstrip('.'))}"
+        self._settings = settings
+        self._username = settings.username or url.user
+        self._password = settings.password or url.password or ""
+        if self._username and (settings.token or settings.token_file):
+            raise ConfigError("registry: give a username and password or a token, not both")
+        self._tls = client_tls("registry", settings.ca_file, settings.cert_file, settings.key_file)
+        self._session: aiohttp.ClientSession | None = None
+        # An unchanged answer gives the same Schema, with no calls for its references.
+        self._resolved: LRUCache[tuple[str | None, _Document], Schema] = LRUCache(256)
+
+    def subject(self, topic: str, side: Side) -> str:
+        return f"{topic}-{side}"
+
+    async def fetch(self, ref: SchemaRef) -> Schema | None:
+        if ref.subject is None:
+            document = await self._call("GET", f"/schemas/ids/{ref.id}", _Document)
+            document = document and msgspec.structs.replace(document, id=ref.id)
+        elif ref.id is not None:
+            document = await self._by_id(ref.subject, ref.id, ref.version)
+        elif ref.text is not None:
+            document = await self._by_text(ref.subject, ref)
+        else:
+            document = await self._by_version(ref.subject, ref.version)
+        if document is None:
+            return None
+        key = ref.subject, document
+        if key not in self._resolved:
+            self._resolved[key] = await self._resolve(ref.subject, document, {}, 0)
+        return self._resolved[key]
+
+    async def register(self, ref: SchemaRef) -> Schema:
+        assert ref.subject is not None
+        path = f"/subjects/{_segment(ref.subject)}/versions"
+        registered = await self._call("POST", path, _Registered, _text_body(ref))
+        # The registry may have rewritten the text, and records must match what it holds.
+        schema = await self.fetch(SchemaRef(subject=ref.subject, id=registered.id)) if registered else None
+        if schema is None:
+            raise Unavailable(f"the registry does not show the new schema of {quote(ref.subject)} yet")
+        return schema
+
+    async def subjects(self) -> list[str]:
+        return await self._call("GET", "/subjects", list[str]) or []
+
+    async def versions(self, subject: str) -> list[int]:
+        return sorted(await self._call("GET", f"/subjects/{_segment(subject)}/versions", list[int]) or [])
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _by_version(self, subject: str, version: int | None) -> _Document | None:
+        if version == 0:  # versions start at 1
+            return None
+        wanted = "latest" if version in (None, -1) else version
+        return await self._call("GET", f"/subjects/{_segment(subject)}/versions/{wanted}", _Document)
+
+    async def _by_id(self, subject: str, id: int, version: int | None) -> _Document | None:
+        if version is None:
+            version = await self._version_of(subject, id)
+        document = None if version is None else await self._by_version(subject, version)
+        return document if document and document.id == id else None
+
+    async def _version_of(self, subject: str, id: int) -> int | None:
+        """Fetching an id says nothing of its subject, so ask where it is used."""
+        context = f"&subject={_segment(subject)}" if _CONTEXT.match(subject) else ""
+        offset, previous = 0, None
+        while True:
+            path = f"/schemas/ids/{id}/versions?offset={offset}&limit={_PAGE_SIZE}{context}"
+            page = await self._call("GET", path, list[_Use]) or []
+            ours = [use.version for use in page if _unqualified(use.subject) == _unqualified(subject)]
+            if ours or len(page) < _PAGE_SIZE or page == previous:  # some servers do not page
+                return max(ours, default=None)
+            offset, previous = offset + len(page), page
+
+    async def _by_text(self, subject: str, ref: SchemaRef) -> _Document | None:
+        assert ref.format is not None and ref.text is not None
+        if found := await self._call("POST", f"/subjects/{_segment(subject)}", _Document, _text_body(ref)):
+            return found
+        # Apicurio compares byte for byte, and a caller's layout should not matter.
+        for version in reversed((await self.versions(subject))[-_VERSIONS_SEARCHED:]):
+            found = await self._by_version(subject, version)
+            if found and _format(found) is ref.format and same_text(ref.format, found.schema, ref.text):
+                return found
+        return None
+
+    async def _resolve(
+        self, subject: str | None, document: _Document, seen: dict[tuple[str, int], Schema], depth: int
+    ) -> Schema:
+        if depth > MAX_REFERENCE_DEPTH:
+            raise BadSchema(f"the schema's references go round or are over {MAX_REFERENCE_DEPTH} deep")
+        context = _CONTEXT.match(subject or "")
+        references = []
+        for reference in document.references or ():
+            target = reference.subject
+            if context and not _CONTEXT.match(target):
+                target = context[0] + target
+            if (target, reference.version) not in seen:
+                found = await self._by_version(target, reference.version)
+                if found is None:
+                    raise BadSchema(
+                        f"the schema refers to version {reference.version} of {quote(target)}, "
+                        "which the registry does not have"
+                    )
+                seen[target, reference.version] = await self._resolve(target, found, seen, depth + 1)
+            references.append((reference.name, seen[target, reference.version]))
+        return Schema(
+            _format(document), document.schema, tuple(references), subject, document.version, document.id
+        )
+
+    async def _call(self, method: str, path: str, answer: type[T], body: bytes | None = None) -> T | None:
+        self._session = self._session or open_session(self._settings.timeout, self._tls)
+        url = URL(self.url + path, encoded=True)
+        try:
+            async with self._session.request(
+                method, url, data=body, headers=self._headers(), allow_redirects=False
+            ) as response:
+                status, content = response.status, await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            metrics.registry_calls["unreachable",] += 1
+            raise Unavailable(f"the schema registry at {self.url} did not answer: {explain(error)}") from None
+        metrics.registry_calls[str(status),] += 1
+        if status != 200:
+            self._raise_unless_not_found(status, content)
+            return None
+        try:
+            return msgspec.json.decode(content, type=answer)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise Unavailable(
+                f"{self.url} does not answer as a schema registry; check registry.url"
+            ) from None
+
+    def _raise_unless_not_found(self, status: int, content: bytes) -> None:
+        try:
+            problem = msgspec.json.decode(content, type=dict[str, Any])
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            problem = {}
+        reason = quote(str(problem.get("message", "")), 600)
+        if status == 404 and problem.get("error_code") in _NOT_FOUND:
+            return
+        if status in (409, 422):
+            cause = Cause.UNKNOWN_SCHEMA if status == 409 else Cause.BAD_SCHEMA
+            raise Refused(f"the registry refused the schema: {reason}", cause)
+        if status in (401, 403):
+            advice = "check the sidecar's registry credentials and what they may do"
+        elif status < 500:  # a 404 from a wrong path must not read as "no schema"
+            advice = "check registry.url, path included"
+        else:
+            advice = "try again"
+        raise Unavailable(f"the schema registry at {self.url} answered {status}; {advice}")
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"Accept": f"{_MEDIA_TYPE}, application/json", "Content-Type": _MEDIA_TYPE}
+        token = self._settings.token
+        if self._settings.token_file:
+            try:
+                token = Path(self._settings.token_file).read_text("utf-8-sig")  # each time, as it rotates
+            except OSError as error:
+                raise Unavailable(f"cannot read registry.token_file: {error.strerror}") from None
+        if token:
+            headers["Authorization"] = f"Bearer {token.strip()}"
+        elif self._username:
+            headers["Authorization"] = (
+                "Basic " + b64encode(f"{self._username}:{self._password}".encode()).decode()
+            )
+        return headers
+
+
+def _segment(text: str) -> str:
+    if text in ("", ".", ".."):
+        raise Refused(f"{quote(text)} is not a subject name")
+    return escape(text, safe=":")
+
+
+def _unqualified(subject: str) -> str:
+    context = _CONTEXT.match(subject)
+    return subject[context.end() :] if context else subject
+
+
+def _format(document: _Document) -> Format:
+    name = document.schema_type or "AVRO"
+    if name not in _FORMATS:
+        raise BadSchema(f"the registry holds a schema of type {quote(name)}, which we cannot write")
+    return _FORMATS[name]
+
+
+def _text_body(ref: SchemaRef) -> bytes:
+    assert ref.format is not None
+    return orjson.dumps({"schema": ref.text, "schemaType": _TYPE_NAMES[ref.format]})

@@ -1,0 +1,1 @@
+"""Messages to a Receipt, for each kind of broker."""

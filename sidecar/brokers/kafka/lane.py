@@ -1,0 +1,146 @@
+"""One librdkafka producer, and the sendings that wait for its reports."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from itertools import repeat
+from time import monotonic
+from types import MethodType
+from typing import Any
+
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Message, Producer
+
+from sidecar.brokers.kafka.wakeup import Wakeup
+from sidecar.core import Messages, Receipt
+from sidecar.errors import ConfigError
+from sidecar.tasks import SingleFlight
+
+log = logging.getLogger(__name__)
+
+UNSENT = KafkaError(KafkaError._STATE, "the producer had failed")
+UNREPORTED = KafkaError(KafkaError._TIMED_OUT, "the broker did not answer")
+
+_ANY_PARTITION = repeat(-1)
+_NOW = repeat(0)
+_NO_HEADERS = repeat(None)
+
+
+class Flight:
+    """Reports arrive out of order, so each fills its own slot, and the last wakes the one future."""
+
+    __slots__ = ("errors", "landed", "offsets", "partitions", "receipt", "started", "waiting")
+
+    def __init__(self, count: int, landed: asyncio.Future[None]) -> None:
+        self.partitions = [-1] * count
+        self.offsets = [-1] * count
+        self.receipt = Receipt(self.partitions, self.offsets, {})
+        self.errors: dict[int, KafkaError] = {}
+        self.waiting = count
+        self.landed = landed
+        self.started = monotonic()
+
+    def abandon(self) -> None:
+        for index, offset in enumerate(self.offsets):
+            if offset == -1:
+                self.errors.setdefault(index, UNREPORTED)
+        # Late reports must not change what the caller is told.
+        self.receipt = Receipt(self.partitions[:], self.offsets[:], {})
+        self.errors = dict(self.errors)
+        self.waiting = -1
+        if not self.landed.done():
+            self.landed.set_result(None)
+
+
+class Lane:
+    def __init__(self, properties: dict[str, Any], on_error: Callable[[KafkaError], None]) -> None:
+        self.flights: set[Flight] = set()
+        self.broken = False
+        self.partition_counts: dict[str, int] = {}  # of the topics that the producer has been told of
+        self._on_error = on_error
+        self._loop = asyncio.get_running_loop()
+        self._introductions: SingleFlight[object] = SingleFlight()
+        try:
+            self.producer = Producer(properties | {"error_cb": on_error, "logger": log})
+        except KafkaException as error:
+            raise ConfigError(f"kafka.properties: {error.args[0].str()}") from None
+        self._wakeup = Wakeup(self.producer, self.poll)
+
+    async def introduce(self, topic: str, partitions: int, timeout: float) -> None:
+        """Left to itself, librdkafka takes up to a second to find a topic or to get its producer id."""
+        await self._introductions.run(
+            topic, lambda: asyncio.to_thread(self.producer.list_topics, topic, timeout)
+        )
+        self.partition_counts[topic] = partitions
+
+    def send(self, messages: Messages, *, read_timestamps: bool = False) -> Flight:
+        count = len(messages.values)
+        flight = Flight(count, self._loop.create_future())
+        partitions, offsets, errors, flights = flight.partitions, flight.offsets, flight.errors, self.flights
+
+        def report(index: int, error: KafkaError | None, message: Any) -> None:
+            partitions[index] = message.partition()
+            if error is None:
+                offsets[index] = message.offset()
+                if read_timestamps:
+                    _note_timestamp(flight.receipt, index, message)
+            else:
+                errors[index] = error
+            flight.waiting -= 1
+            if not flight.waiting:
+                flights.discard(flight)
+                if not flight.landed.done():
+                    flight.landed.set_result(None)
+
+        produce: Any = self.producer.produce
+        topic = messages.topic
+        index = 0
+        try:
+            for value, key, partition, timestamp, headers in zip(  # noqa: B905 (the stand-ins are endless)
+                messages.values,
+                messages.keys,
+                [-1 if p is None else p for p in messages.partitions]
+                if messages.partitions
+                else _ANY_PARTITION,
+                [t or 0 for t in messages.timestamps] if messages.timestamps else _NOW,
+                messages.headers or _NO_HEADERS,
+            ):
+                # A method bound to the index is the cheapest callable that carries it.
+                produce(topic, value, key, partition, MethodType(report, index), None, timestamp, headers)
+                index += 1
+        except (KafkaException, BufferError) as error:
+            reason = error.args[0] if isinstance(error, KafkaException) else UNSENT
+            if reason.code() == KafkaError._FATAL:
+                self.broken, reason = True, UNSENT
+            errors.update(dict.fromkeys(range(index, count), UNSENT) | {index: reason})
+            flight.waiting = index
+        if flight.waiting:
+            flights.add(flight)
+        else:
+            flight.landed.set_result(None)
+        return flight
+
+    def poll(self) -> None:
+        try:
+            self.producer.poll(0)
+        except KafkaException as error:  # a fatal error skips error_cb
+            self.broken = True
+            self._on_error(error.args[0])
+            self._loop.call_soon(self.poll)
+
+    def abandon_flights(self, started_before: float) -> None:
+        """A failed producer can lose a report."""
+        for flight in [flight for flight in self.flights if flight.started < started_before]:
+            self.flights.discard(flight)
+            flight.abandon()
+
+    def close(self) -> None:
+        self.abandon_flights(monotonic())
+        self._wakeup.close()
+        self.producer.purge(blocking=False)
+
+
+def _note_timestamp(receipt: Receipt, index: int, message: Message) -> None:
+    kind, timestamp = message.timestamp()
+    if kind == TIMESTAMP_LOG_APPEND_TIME:
+        receipt.timestamps = receipt.timestamps or [-1] * len(receipt.offsets)
+        receipt.timestamps[index] = timestamp

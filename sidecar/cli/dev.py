@@ -1,0 +1,107 @@
+import datetime
+import ipaddress
+import logging
+import tempfile
+from itertools import count
+from pathlib import Path
+
+import click
+import uvloop
+from confluent_kafka import Producer
+from msgspec.structs import replace
+
+from sidecar import app
+from sidecar.brokers.kafka.broker import KafkaBroker
+from sidecar.config import KafkaSettings, Settings
+from sidecar.config.access import TlsSettings
+from sidecar.logs import log_as_json
+from sidecar.schemas.folder import SchemaFolder, load_folder
+
+EXAMPLE_SCHEMAS = Path(__file__).parent.parent / "examples"
+
+
+@click.command("dev")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="Port to listen on.  [default: 8082, or 9443 with --tls]"
+)
+@click.option("--schemas", metavar="DIR", help="Your own schema folder, in place of the examples.")
+@click.option("--tls", is_flag=True, help="Serve HTTPS, with a throwaway self-signed certificate.")
+def command(port: int | None, schemas: str | None, tls: bool) -> None:
+    """Try the sidecar on a built-in, in-memory Kafka."""
+    log_as_json("warning")
+    folder = _with_ids(load_folder(schemas or EXAMPLE_SCHEMAS))
+    # The embedded cluster lives as long as the client that started it.
+    cluster = Producer({"test.mock.num.brokers": 1, "logger": logging.getLogger(__name__), "log_level": 3})
+    servers = tuple(
+        f"{broker.host}:{broker.port}" for broker in cluster.list_topics(timeout=10).brokers.values()
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = Settings(
+            port=port,
+            kafka=KafkaSettings(servers=servers, create_topics=True),
+            schemas=schemas,
+            tls=_self_signed(Path(scratch)) if tls else TlsSettings(),
+        )
+        uvloop.run(_serve(settings, folder))
+
+
+async def _serve(settings: Settings, folder: SchemaFolder) -> None:
+    broker = KafkaBroker(
+        settings.kafka, read_configs=False
+    )  # the embedded cluster does not answer admin calls
+    async with app.running(settings, broker, folder) as (_, url):
+        click.echo(_welcome(settings, folder, url.replace("127.0.0.1", "localhost")))
+        await app.until_signalled()
+
+
+def _welcome(settings: Settings, folder: SchemaFolder, url: str) -> str:
+    curl = "curl -k" if settings.tls.cert_file else "curl"
+    topics = sorted(
+        {s.subject.removesuffix("-value") for s in folder if s.subject and s.subject.endswith("-value")}
+    )
+    if settings.schemas is None:
+        request = """{"records":[{"key":"alice","value":{"count":2}}],"valueSchemaId":13}"""
+        attempt = f"{curl} {url}/producers/test1 -H 'Content-Type: application/json' -d '{request}'"
+    else:
+        attempt = f"{curl} {url}/producers/{topics[0] if topics else 'test'}"
+    return (
+        f"Listening on {url}, with an in-memory Kafka at {settings.kafka.servers[0]}.\n"
+        "Nothing is kept: records are gone when this stops.\n"
+        f"Topics with schemas: {', '.join(topics) or 'none'}. GET /producers/<topic> gives an example "
+        "for each.\n\n"
+        f"Try:\n  {attempt}\n\nRecords appear below as they land. Ctrl-C stops."
+    )
+
+
+def _with_ids(folder: SchemaFolder) -> SchemaFolder:
+    """There is no registry to hand out ids, so schemas that lack one get the next that is free."""
+    taken = {schema.id for schema in folder}
+    free = (id for id in count(1) if id not in taken)
+    return SchemaFolder(
+        [replace(schema, id=next(free)) if schema.id is None else schema for schema in folder]
+    )
+
+
+def _self_signed(folder: Path) -> TlsSettings:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
+    now = datetime.datetime.now(datetime.UTC)
+    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - datetime.timedelta(days=1))
+        .not_valid_after(now + datetime.timedelta(days=30))
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    file = folder / "localhost.pem"
+    file.write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        + certificate.public_bytes(pem)
+    )
+    return TlsSettings(cert_file=str(file))

@@ -1,0 +1,1 @@
+"""The protocols that callers speak: a body to Batches, and Outcomes to a reply."""

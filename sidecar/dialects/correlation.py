@@ -1,0 +1,41 @@
+"""Correlation ids as light-4j makes them: a UUIDv7 in 22 characters of URL-safe base64.
+
+The 48-bit time is exactly 8 characters, so the 14 random ones are made ahead, in bulk.
+"""
+
+import os
+from base64 import urlsafe_b64encode
+from time import time_ns
+
+from sidecar.core import CORRELATION_HEADER, Headers
+
+_VERSION = bytes(0x70 | byte & 0x0F for byte in range(256))
+_VARIANT = bytes(0x80 | byte & 0x3F for byte in range(256))
+
+_tails: list[bytes] = []
+_head = b""
+_head_ms = 0
+
+
+def fresh_headers(count: int) -> list[Headers]:
+    """For each record, a list that holds a new id."""
+    global _head, _head_ms
+    if (now := time_ns() // 1_000_000) != _head_ms:
+        _head, _head_ms = urlsafe_b64encode(now.to_bytes(6, "big")), now
+    if len(_tails) < count:
+        _tails.extend(_random_tails(count + 1024))
+    head = _head
+    headers: list[Headers] = [[(CORRELATION_HEADER, head + tail)] for tail in _tails[-count:]]
+    del _tails[-count:]
+    return headers
+
+
+def _random_tails(count: int) -> list[bytes]:
+    """Twelve bytes make 16 characters: 14 for the UUID's last ten bytes, and two that become separators."""
+    random = bytearray(os.urandom(12 * count))
+    random[0::12] = random[0::12].translate(_VERSION)
+    random[2::12] = random[2::12].translate(_VARIANT)
+    random[10::12] = bytes(count)
+    text = bytearray(urlsafe_b64encode(random))
+    text[14::16] = text[15::16] = b" " * count
+    return bytes(text).split()

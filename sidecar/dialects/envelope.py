@@ -1,0 +1,188 @@
+"""Reading a request's JSON envelope, the same way for every dialect."""
+
+import re
+from codecs import BOM_UTF8
+from contextlib import suppress
+from itertools import count
+from typing import Annotated, Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Meta, inspect
+
+from sidecar.core import Format
+from sidecar.errors import Cause, Refused, RefusedRecord, quote, suggest
+from sidecar.framing import RESERVED_HEADERS
+
+T = TypeVar("T")
+
+Int31 = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Version = Annotated[int, Meta(ge=-1, le=2**31 - 1)]  # -1 is the latest
+Name = Annotated[str, Meta(min_length=1, max_length=1000)]
+
+MAX_TIMESTAMP = 253_402_300_799_999  # the end of the year 9999
+_REQUEST_FORMATS = (
+    Format.BINARY,
+    Format.JSON,
+    Format.AVRO,
+    Format.JSONSCHEMA,
+    Format.PROTOBUF,
+    Format.STRING,
+)
+_FORMATS: dict[str | int | None, Format | None] = {None: None}
+for _number, _format in enumerate(_REQUEST_FORMATS):
+    _FORMATS |= dict.fromkeys((_number, str(_number), _format.value, _format.lower()), _format)
+
+_WHERE = re.compile(r"(.*) - at `\$\.?(.*)`", re.S)
+_UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.S)
+_BYTE = re.compile(r"\(byte (\d+)\)")
+_ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|.)", re.I | re.S)
+_TYPE_NAMES = {
+    "int": "an integer",
+    "float": "a fraction",
+    "str": "a string",
+    "bool": "a boolean",
+    "object": "an object",
+    "array": "an array",
+}
+_COUNT_FIRST_BYTES = 256 * 1024
+
+
+class EnvelopeReader(Generic[T]):
+    """Keys and values stay text, because only the schema can say whether 0.10 is a float or a decimal."""
+
+    def __init__(self, envelope: type[T], max_records: int) -> None:
+        self.max_records = max_records
+        self._envelope = envelope
+        self._decode = msgspec.json.Decoder(envelope, strict=False).decode
+
+    def read(self, body: bytes) -> T:
+        if not body.isascii():
+            body = _checked_utf8(body)
+        try:
+            if len(body) > _COUNT_FIRST_BYTES and body.count(b"{") > 10 * self.max_records:
+                self._count_records(body)
+            return self._decode(body)
+        except msgspec.ValidationError as error:
+            raise Refused(self._explain(str(error))) from None
+        except msgspec.DecodeError as error:
+            raise Refused(_explain_broken_json(body, str(error)), Cause.BAD_JSON) from None
+        except RecursionError:
+            raise Refused("the JSON is nested too deeply", Cause.BAD_JSON) from None
+
+    def check_count(self, records: int) -> None:
+        if not records:
+            raise Refused("records: there are none; send at least one")
+        if records > self.max_records:
+            raise Refused(
+                f"there are over {self.max_records} records (limits.max_records); send fewer in each request",
+                Cause.TOO_LARGE,
+            )
+
+    def _count_records(self, body: bytes) -> None:
+        """Stops at the limit, where decoding would first build millions of empty records."""
+        seen = count(1)
+        namespace = {"__post_init__": lambda _: self.check_count(next(seen) // 2 + 1)}
+        counted: Any = msgspec.defstruct("Counted", [], namespace=namespace)
+        batch: Any = msgspec.defstruct("Batch", [("records", list[counted], None)], namespace=namespace)
+        fields = [
+            ("records", list[counted], None),
+            ("entries", list[counted], None),
+            ("batches", list[batch], None),
+        ]
+        with suppress(msgspec.ValidationError):  # the real reading says what is wrong
+            msgspec.json.decode(body, type=msgspec.defstruct("Envelope", fields))
+
+    def _explain(self, message: str) -> str:
+        located = _WHERE.fullmatch(message)
+        problem, path = located.groups() if located else (message, "")
+        if unknown := _UNKNOWN_FIELD.fullmatch(problem):
+            known = _fields_at(inspect.type_info(self._envelope), path)
+            advice = suggest(unknown[1], known) or f"; the fields are {', '.join(known)}"
+            return f"{path or 'the request'}: unknown field {quote(unknown[1])}{advice}"
+        problem = re.sub(r"`([a-z| ]+)`", _spell_types, problem[:200]).replace("Object missing", "missing")
+        return f"{path.replace('[...]', '') or 'the request'}: {problem[0].lower()}{problem[1:]}"
+
+
+def read_format(name: str | int | None, field: str) -> Format | None:
+    if name in _FORMATS:
+        return _FORMATS[name]
+    if isinstance(name, str) and name.lower() in _FORMATS:
+        return _FORMATS[name.lower()]
+    raise Refused(f"{field}: expected one of {', '.join(_REQUEST_FORMATS)}, got {quote(str(name))}")
+
+
+def read_schema_text(raw: msgspec.Raw) -> str | None:
+    """A schema is meant to come as a string, but the schema's own JSON can mean nothing else."""
+    content = bytes(raw)
+    return msgspec.json.decode(content, type=str | None) if content[:1] in b'"n' else content.decode()
+
+
+def checked_header_name(name: str, index: int) -> str:
+    if "\0" in name:  # librdkafka would cut the name there
+        raise RefusedRecord(index, f".headers: the name {quote(name)} holds a NUL", Cause.BAD_REQUEST)
+    if name.lower() in RESERVED_HEADERS:
+        raise RefusedRecord(
+            index, f".headers: {quote(name)} is reserved for naming a record's schema", Cause.BAD_REQUEST
+        )
+    return name
+
+
+def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:
+    """0 and -1 are what clients send for "none"."""
+    for index, timestamp in enumerate(timestamps):
+        if timestamp is not None and not 0 < timestamp <= MAX_TIMESTAMP:
+            if timestamp not in (0, -1):
+                raise RefusedRecord(
+                    index,
+                    ".timestamp: expected milliseconds since 1970, up to the year 9999, got "
+                    f"{str(timestamp)[:30]}",
+                    Cause.BAD_REQUEST,
+                )
+            timestamps[index] = None
+    return timestamps
+
+
+def _checked_utf8(body: bytes) -> bytes:
+    """msgspec does not check the text that it passes over."""
+    try:
+        body.decode()
+    except UnicodeDecodeError as error:
+        raise Refused(
+            f"the body is not UTF-8 (at byte {error.start}); send JSON as UTF-8", Cause.BAD_JSON
+        ) from None
+    return body.removeprefix(BOM_UTF8)
+
+
+def _explain_broken_json(body: bytes, message: str) -> str:
+    if not body.strip():
+        return 'the body is empty; send JSON such as {"records":[{"value":...}]}'
+    if b"\0" in body[:2]:
+        return "the body looks like UTF-16 or UTF-32; send JSON as UTF-8"
+    if "surrogate" in message or "truncated" in message or "escape" in message:
+        for escape in _ESCAPE.finditer(body):
+            if escape[1]:
+                half = escape[0].decode()
+                return f"the JSON holds {half} at byte {escape.start()}, a lone surrogate: half a character"
+    if not (at := _BYTE.search(message)):
+        return "the body is not valid JSON: it ends too soon"
+    position = int(at[1])
+    line = body.count(b"\n", 0, position) + 1
+    near = quote(body[max(0, position - 20) : position + 20].decode(errors="replace"))
+    problem = message[: at.start()].removeprefix("JSON is malformed: ").strip()
+    return f"the body is not valid JSON: {problem} at line {line}, byte {position}, near {near}"
+
+
+def _spell_types(names: re.Match[str]) -> str:
+    return " or ".join(_TYPE_NAMES.get(name, name) for name in names[1].split(" | "))
+
+
+def _fields_at(kind: inspect.Type, path: str) -> list[str]:
+    while not isinstance(kind, inspect.StructType):
+        if isinstance(kind, inspect.UnionType):
+            kind = next(member for member in kind.types if not isinstance(member, inspect.NoneType))
+        else:
+            assert isinstance(kind, inspect.ListType)
+            kind = kind.item_type
+    fields = {field.encode_name: field.type for field in kind.fields}
+    step, _, rest = path.partition(".")
+    return _fields_at(fields[step.partition("[")[0]], rest) if step else list(fields)

@@ -1,0 +1,293 @@
+"""light-4j's ProduceRequest, alone at /producers/<topic> or several at /producers."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from sidecar.core import (
+    ABSENT,
+    CORRELATION_HEADER,
+    NULL,
+    TRACEABILITY_HEADER,
+    Batch,
+    BytesEncoding,
+    Failure,
+    Headers,
+    Outcome,
+    Receipt,
+    Reply,
+    SchemaRef,
+    combined_status,
+)
+from sidecar.dialects.correlation import fresh_headers
+from sidecar.dialects.envelope import (
+    EnvelopeReader,
+    Int31,
+    Name,
+    Version,
+    checked_header_name,
+    checked_timestamps,
+    read_format,
+    read_schema_text,
+)
+from sidecar.dialects.results import error_code, outcome_name, summary
+from sidecar.errors import Cause, Refused, SidecarError, quote
+
+MAX_BATCHES = 1000
+
+_CODES = {
+    Cause.BAD_JSON: ("ERR10015", "CONTENT_TYPE_MISMATCH"),
+    Cause.BAD_REQUEST: ("ERR11004", "VALIDATOR_SCHEMA"),
+    Cause.BAD_RECORD: ("ERR12206", "SERIALIZE_SCHEMA_EXCEPTION"),
+    Cause.BAD_SCHEMA: ("ERR12208", "FAILED_TO_GET_SCHEMA"),
+    Cause.UNKNOWN_SCHEMA: ("ERR12208", "FAILED_TO_GET_SCHEMA"),
+    Cause.INVALID_TOKEN: ("ERR10000", "INVALID_AUTH_TOKEN"),
+    Cause.EXPIRED_TOKEN: ("ERR10001", "AUTH_TOKEN_EXPIRED"),
+    Cause.MISSING_TOKEN: ("ERR10002", "MISSING_AUTH_TOKEN"),
+    Cause.INVALID_SCOPE_TOKEN: ("ERR10003", "INVALID_SCOPE_TOKEN"),
+    Cause.EXPIRED_SCOPE_TOKEN: ("ERR10004", "SCOPE_TOKEN_EXPIRED"),
+    Cause.MISSING_SCOPE: ("ERR10005", "AUTH_TOKEN_SCOPE_MISMATCH"),
+    Cause.MISSING_SCOPE_IN_SCOPE_TOKEN: ("ERR10006", "SCOPE_TOKEN_SCOPE_MISMATCH"),
+    Cause.UNKNOWN_ROUTE: ("ERR10007", "INVALID_REQUEST_PATH"),
+    Cause.WRONG_METHOD: ("ERR10008", "METHOD_NOT_ALLOWED"),
+    Cause.INTERNAL: ("ERR10010", "RUNTIME_EXCEPTION"),
+}
+_REQUEST_STATUSES = {Cause.BROKER_AUTHENTICATION: "UNAUTHORIZED", Cause.FORBIDDEN: "FORBIDDEN"}
+_ID_HEADERS = {CORRELATION_HEADER.lower(), TRACEABILITY_HEADER.lower()}
+_BYTES_ENCODINGS: dict[str, BytesEncoding] = {"base64": "base64", "avro": "avro"}
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Record(Struct, rename="camel", forbid_unknown_fields=True, gc=False):
+    key: Raw = NULL
+    value: Raw = ABSENT
+    partition: int | None = None
+    traceability_id: str | None = None
+    correlation_id: str | None = None
+    headers: dict[str, str] | None = None
+    timestamp: int | None = None
+
+
+class ProduceRequest(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True, gc=False):
+    records: list[Record]
+    key_format: str | int | None = None
+    key_schema: Raw = NULL
+    key_schema_id: Int31 | None = None
+    key_schema_version: Version | Literal["latest"] | None = None
+    key_schema_subject: Name | None = None
+    key_message: Name | None = None
+    value_format: str | int | None = None
+    value_schema: Raw = NULL
+    value_schema_id: Int31 | None = None
+    value_schema_version: Version | Literal["latest"] | None = None
+    value_schema_subject: Name | None = None
+    value_message: Name | None = None
+    bytes_encoding: str | None = None
+
+
+class TopicRequest(ProduceRequest, kw_only=True, gc=False):
+    topic: Name
+
+
+class TopicsRequest(Struct, forbid_unknown_fields=True, gc=False):
+    batches: list[TopicRequest]
+
+
+class Position(Struct, gc=False):
+    partition: int
+    offset: int
+
+
+class OneTopic:
+    def __init__(self, max_records: int) -> None:
+        self._reader = EnvelopeReader(ProduceRequest, max_records)
+
+    def parse(self, params: dict[str, str], content_type: str, body: bytes) -> list[Batch]:
+        request = self._reader.read(body)
+        self._reader.check_count(len(request.records))
+        return [_batch(params["topic"], request, len(body))]
+
+    def reply(self, outcomes: list[Outcome]) -> Reply:
+        receipt = outcomes[0].receipt
+        status = receipt.status if receipt else 200
+        return Reply(status, _encode(_answer(outcomes[0], status)))
+
+
+class SeveralTopics:
+    def __init__(self, max_records: int) -> None:
+        self._reader = EnvelopeReader(TopicsRequest, max_records)
+
+    def parse(self, params: dict[str, str], content_type: str, body: bytes) -> list[Batch]:
+        requests = self._reader.read(body).batches
+        if not requests:
+            raise Refused("batches: there are none; send at least one")
+        if len(requests) > MAX_BATCHES:
+            raise Refused(
+                f"batches: there are over {MAX_BATCHES}; send fewer in each request", Cause.TOO_LARGE
+            )
+        batches: list[Batch] = []
+        for request in requests:
+            try:
+                self._reader.check_count(len(request.records))
+                batches.append(_batch(request.topic, request, len(body)))
+            except Refused as error:
+                raise Refused(f"batches[{len(batches)}].{error.message}", error.cause) from None
+        self._reader.check_count(sum(len(batch.values) for batch in batches))
+        return batches
+
+    def reply(self, outcomes: list[Outcome]) -> Reply:
+        status = combined_status([outcome.receipt for outcome in outcomes if outcome.receipt])
+        answers = [
+            _answer(outcome, outcome.receipt.status if outcome.receipt else 200) for outcome in outcomes
+        ]
+        body: dict[str, Any] = {"batches": answers}
+        if status != 200:
+            failures = {
+                at: summary(o.receipt) for at, o in enumerate(outcomes) if o.receipt and o.receipt.failures
+            }
+            at = min(failures, key=lambda at: failures[at].cause is Cause.UNAVAILABLE)
+            body |= _error_body(status, failures[at].cause, f"batches[{at}]: {failures[at].message}")
+        return Reply(status, _encode(body))
+
+
+def refuse(error: SidecarError) -> Reply:
+    return Reply(error.cause.status, _encode(_error_body(error.cause.status, error.cause, error.message)))
+
+
+def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
+    records = request.records
+    headers = fresh_headers(len(records))
+    keys: list[Raw] = []
+    values: list[Raw] = []
+    batch = Batch(
+        topic,
+        _ref(
+            "keyFormat",
+            request.key_format,
+            request.key_schema_subject,
+            request.key_schema_id,
+            request.key_schema_version,
+            request.key_schema,
+            request.key_message,
+        ),
+        _ref(
+            "valueFormat",
+            request.value_format,
+            request.value_schema_subject,
+            request.value_schema_id,
+            request.value_schema_version,
+            request.value_schema,
+            request.value_message,
+        ),
+        keys,
+        values,
+        size,
+        headers=headers,
+    )
+    placed = stamped = False
+    for record in records:
+        if record.correlation_id is not None or record.traceability_id is not None or record.headers:
+            _add_headers(headers[len(keys)], record, len(keys))
+        if record.partition is not None:
+            placed = True
+        if record.timestamp is not None:
+            stamped = True
+        keys.append(record.key)
+        values.append(record.value)
+    if placed:
+        batch.partitions = [record.partition for record in records]
+    if stamped:
+        batch.timestamps = checked_timestamps([record.timestamp for record in records])
+    if request.bytes_encoding is not None:
+        batch.bytes_encoding = _BYTES_ENCODINGS.get(request.bytes_encoding.lower())
+        if batch.bytes_encoding is None:
+            raise Refused(f"bytesEncoding: expected base64 or avro, got {quote(request.bytes_encoding)}")
+    return batch
+
+
+def _ref(
+    field: str,
+    format: str | int | None,
+    subject: str | None,
+    id: int | None,
+    version: int | str | None,
+    text: Raw,
+    message: str | None,
+) -> SchemaRef:
+    return SchemaRef(
+        None if format is None else read_format(format, field),
+        subject,
+        id,
+        version if isinstance(version, int) and version >= 0 else None,
+        None if text is NULL else read_schema_text(text),
+        message,
+    )
+
+
+def _add_headers(headers: Headers, record: Record, index: int) -> None:
+    """`headers` starts with a fresh correlation id."""
+    traceability_id, correlation_id = record.traceability_id, record.correlation_id
+    for name, value in (record.headers or {}).items():
+        lowered = name.lower()
+        if lowered not in _ID_HEADERS:
+            headers.append((checked_header_name(name, index), value.encode()))
+        elif lowered == CORRELATION_HEADER.lower():
+            correlation_id = value if correlation_id is None else correlation_id
+        elif traceability_id is None:
+            traceability_id = value
+    if correlation_id is not None:
+        headers[0] = CORRELATION_HEADER, correlation_id.encode()
+    if traceability_id is not None:
+        headers.insert(0, (TRACEABILITY_HEADER, traceability_id.encode()))
+
+
+def _answer(outcome: Outcome, status: int) -> dict[str, Any]:
+    messages, receipt = outcome.messages, outcome.receipt
+    answer: dict[str, Any] = {"offsets": _positions(receipt) if receipt else []}
+    if (schema := messages.key_schema) and schema.id is not None:
+        answer["key_schema_id"] = schema.id
+    if (schema := messages.value_schema) and schema.id is not None:
+        answer["value_schema_id"] = schema.id
+    elif schema and schema.version is not None:
+        answer["value_schema_version"] = schema.version
+    answer["requestStatus"] = "OK"
+    if receipt is None:
+        answer |= {"dryRun": True, "records": len(messages.values)}
+    elif receipt.failures:
+        worst = summary(receipt)
+        answer["requestStatus"] = _REQUEST_STATUSES.get(worst.cause, "ERROR")
+        answer |= _error_body(status, worst.cause, worst.message)
+    if receipt and not receipt.stored:
+        answer["stored"] = False
+    return answer
+
+
+def _positions(receipt: Receipt) -> list[object]:
+    positions: list[object]
+    if receipt.message_ids is None:
+        positions = list(map(Position, receipt.partitions, receipt.offsets))
+    else:
+        positions = [
+            {"partition": partition, "messageId": id}
+            for partition, id in zip(receipt.partitions, receipt.message_ids, strict=True)
+        ]
+    for index, failure in receipt.failures.items():
+        positions[index] = _failed(failure)
+    return positions
+
+
+def _failed(failure: Failure) -> dict[str, object]:
+    return {"errorCode": error_code(failure), "error": failure.message, "outcome": outcome_name(failure)}
+
+
+def _error_body(status: int, cause: Cause, description: str) -> dict[str, Any]:
+    code, message = _CODES.get(cause) or (f"ERR90{cause.status}", cause.name)
+    return {
+        "statusCode": status,
+        "code": code,
+        "message": message,
+        "description": description,
+        "severity": "ERROR",
+    }

@@ -1,0 +1,38 @@
+"""What every dialect says of a record that failed."""
+
+from sidecar.core import Failure, Receipt
+from sidecar.errors import Cause
+
+_CODES = {
+    Cause.BROKER_AUTHENTICATION: 40101,
+    Cause.FORBIDDEN: 40301,
+    Cause.UNAVAILABLE: 50003,
+    Cause.BUSY: 50003,
+    Cause.OUTCOME_UNKNOWN: 50003,
+}
+
+
+def error_code(failure: Failure) -> int:
+    return _CODES.get(failure.cause, 50002)
+
+
+def outcome_name(failure: Failure) -> str:
+    """The originals' codes do not say whether it is safe to resend."""
+    return "unknown" if failure.cause is Cause.OUTCOME_UNKNOWN else "not_written"
+
+
+def summary(receipt: Receipt) -> Failure:
+    """The failure that the caller most needs to hear of, with its record named."""
+    index = min(receipt.failures, key=lambda i: (receipt.failures[i].cause is Cause.UNAVAILABLE, i))
+    failure, total = receipt.failures[index], len(receipt.offsets)
+    if (
+        len(receipt.failures) == total
+        and len(set(receipt.failures.values())) == 1
+        and failure.cause.status != 400
+        and failure.cause is not Cause.TOO_LARGE
+    ):
+        return failure
+    written = total - len(receipt.failures)
+    return Failure(
+        failure.cause, f"records[{index}]: {failure.message} ({written} of {total} records were written)"
+    )

@@ -1,0 +1,1 @@
+"""A request's steps, from a Batch to an Outcome."""

@@ -1,0 +1,86 @@
+"""What is worked out once per schema, off the event loop."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+from cachetools import LRUCache
+from msgspec import Struct
+
+from sidecar import codec, framing
+from sidecar.core import Codec, Format, Rules, Schema
+from sidecar.errors import ConfigError
+from sidecar.schemas.cache import BYTES_PER_SLOT
+from sidecar.schemas.folder import SchemaFolder, file_name
+from sidecar.tasks import SingleFlight
+
+T = TypeVar("T")
+
+
+class SingleObject(Struct):
+    """An Avro schema as the fingerprint and embedded framings write it."""
+
+    prefix: bytes
+    embedded: bytes
+    in_folder: bool
+
+
+class Compiler:
+    def __init__(self, folder: SchemaFolder, max_schemas: int = 1000) -> None:
+        self._meanings = folder_meanings(folder)
+        self._done: LRUCache[Hashable, tuple[Any, int]] = LRUCache(
+            max_schemas, lambda entry: min(max_schemas, entry[1] // BYTES_PER_SLOT + 1)
+        )
+        self._running: SingleFlight[Any] = SingleFlight()
+        # Threads of its own, so that a flood of new schemas cannot hold up broker and DNS look-ups.
+        self._threads = ThreadPoolExecutor(2, "compile")
+
+    async def codec(self, schema: Schema, rules: Rules) -> Codec:
+        return await self._once(
+            schema, rules, lambda: codec.for_format(schema.format).compile_codec(schema, rules)
+        )
+
+    async def single_object(self, schema: Schema) -> SingleObject:
+        def work() -> SingleObject:
+            from sidecar.codec import avro
+
+            fingerprint = avro.fingerprint(schema)
+            return SingleObject(
+                framing.single_object_prefix(fingerprint),
+                framing.embedded_schema(avro.standalone_text(schema)),
+                self._meanings.get(fingerprint) == avro.meaning(schema),
+            )
+
+        return await self._once(schema, SingleObject, work)
+
+    def flush(self) -> None:
+        self._done.clear()
+
+    async def _once(self, schema: Schema, kind: Hashable, work: Callable[[], T]) -> T:
+        key = schema.format, schema.text, schema.references, kind
+
+        async def run() -> T:
+            result = await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            self._done[key] = result, len(schema.text)
+            return result
+
+        return cast(T, self._done[key][0] if key in self._done else await self._running.run(key, run))
+
+
+def folder_meanings(folder: SchemaFolder) -> dict[bytes, str]:
+    """By fingerprint. Fingerprints ignore logical types, so a reader could not tell two meanings apart."""
+    found: dict[bytes, tuple[str, Schema]] = {}
+    for schema in folder:
+        if schema.format is Format.AVRO:
+            from sidecar.codec import avro
+
+            meaning = avro.meaning(schema)
+            first_meaning, first = found.setdefault(avro.fingerprint(schema), (meaning, schema))
+            if meaning != first_meaning:
+                raise ConfigError(
+                    f"{file_name(first)} and {file_name(schema)} differ only in logical types, so "
+                    "they share a "
+                    "fingerprint and a reader would confuse them; rename a record or a field in one"
+                )
+    return {fingerprint: meaning for fingerprint, (meaning, _) in found.items()}

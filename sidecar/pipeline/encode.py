@@ -1,0 +1,113 @@
+"""From a Batch to Messages: every record is encoded and checked before any is sent."""
+
+import asyncio
+from itertools import chain
+
+from msgspec import Raw
+
+from sidecar import metrics
+from sidecar.config import Settings
+from sidecar.core import ABSENT, NULL, Batch, Headers, Messages, Side
+from sidecar.errors import Cause, Misfit, Refused, RefusedRecord
+from sidecar.pipeline.writers import Question, Writer, Writers
+
+# Other requests get a turn between slices.
+SLICE_RECORDS = 500
+SLICE_BYTES = 512 * 1024
+GROWTH_LIMIT = 2  # times max_body_bytes: defaults and embedded schemas make records larger than their JSON
+
+_flatten = chain.from_iterable
+
+
+class Encoder:
+    def __init__(self, settings: Settings, writers: Writers) -> None:
+        self._settings = settings
+        self._writers = writers
+        self._max_size = GROWTH_LIMIT * settings.limits.max_body_bytes
+
+    async def encode(self, batch: Batch) -> Messages:
+        if ABSENT in batch.values:
+            self._settle_absent_values(batch)
+        messages = Messages(batch.topic, [], [], batch.partitions, batch.headers, batch.timestamps)
+        value_writer = await self._encode_side(batch, "value", batch.values, messages, messages.values)
+        key_writer = await self._encode_side(batch, "key", batch.keys, messages, messages.keys)
+        if value_writer is not None:
+            messages.value_schema = value_writer.schema
+            if value_writer.header:
+                _add_header(messages, value_writer.header, messages.values)
+        if key_writer is not None:
+            messages.key_schema = key_writer.schema
+            if key_writer.header:
+                _add_header(messages, key_writer.header, messages.keys)
+        if messages.headers is not None:
+            messages.size += _headers_size(messages.headers)
+            if messages.size > self._max_size:
+                raise self._too_large()
+        return messages
+
+    def _settle_absent_values(self, batch: Batch) -> None:
+        if self._settings.topic(batch.topic).absent_value == "refuse":
+            raise RefusedRecord(
+                batch.values.index(ABSENT),
+                ': there is no "value"; send "value": null for a tombstone, '
+                f"or set topics.{batch.topic}.absent_value: tombstone",
+                Cause.BAD_REQUEST,
+            )
+        batch.values = [NULL if value == ABSENT else value for value in batch.values]
+
+    async def _encode_side(
+        self, batch: Batch, side: Side, items: list[Raw], messages: Messages, encoded: list[bytes | None]
+    ) -> Writer | None:
+        count = len(items)
+        ref = batch.key_ref if side == "key" else batch.value_ref
+        if items[0] == NULL and not ref.pinned and items.count(NULL) == count:
+            encoded += [None] * count
+            return None
+        question: Question = batch.topic, side, ref, batch.bytes_encoding, batch.default_bytes_encoding
+        if writer := self._writers.recent.get(question):
+            metrics.cache_lookups["recent",] += 1
+        else:
+            writer = await self._writers.choose(question)
+        start = size = 0
+        step = (
+            SLICE_RECORDS
+            if batch.size <= SLICE_BYTES
+            else min(SLICE_RECORDS, count * SLICE_BYTES // batch.size + 1)
+        )
+        while True:
+            try:
+                piece = writer.codec.encode(items[start : start + step], writer.prefix)
+            except Misfit as misfit:
+                fresh = await self._writers.choose(question, fresh=True) if writer.aged else writer
+                if fresh.schema == writer.schema:
+                    raise RefusedRecord(start + misfit.index, misfit.located(f".{side}")) from None
+                writer, start, size = fresh, 0, 0
+                encoded.clear()
+                continue
+            encoded += piece
+            size += sum(map(len, filter(None, piece)))
+            if size > self._max_size:
+                raise self._too_large()
+            start += step
+            if start >= count:
+                messages.size += size
+                return writer
+            await asyncio.sleep(0)
+
+    def _too_large(self) -> Refused:
+        return Refused(
+            f"once encoded, the records are over {self._max_size} bytes ({GROWTH_LIMIT} times "
+            "limits.max_body_bytes); send fewer in each request",
+            Cause.TOO_LARGE,
+        )
+
+
+def _add_header(messages: Messages, header: tuple[str, bytes], payloads: list[bytes | None]) -> None:
+    before: list[Headers] = messages.headers or [[]] * len(payloads)
+    messages.headers = [
+        own if payload is None else [*own, header] for own, payload in zip(before, payloads, strict=True)
+    ]
+
+
+def _headers_size(headers: list[Headers]) -> int:
+    return sum(map(len, filter(None, _flatten(_flatten(headers)))))

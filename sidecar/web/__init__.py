@@ -1,0 +1,1 @@
+"""HTTP: listeners, routes and who may call them."""

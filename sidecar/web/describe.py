@@ -1,0 +1,101 @@
+"""GET /producers/<topic>: a topic's schemas, and a request that works as it is."""
+
+import asyncio
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+import msgspec
+
+from sidecar import codec
+from sidecar.config import Settings
+from sidecar.core import SCHEMALESS, Format, Messages, Reply, Rules, Schema, Side
+from sidecar.dialects.light4j import OneTopic
+from sidecar.errors import Refused
+from sidecar.pipeline.produce import Pipeline
+
+_ATTEMPTS = 20
+_SCHEMALESS_VALUES = {Format.JSON: {"hello": "world"}, Format.STRING: "hello", Format.BINARY: "aGVsbG8="}
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+async def describe_topic(settings: Settings, pipeline: Pipeline, topic: str) -> Reply:
+    await pipeline.broker.check(Messages(topic, [], []))
+    schemas: dict[Side, Schema | None] = {}
+    for side in ("key", "value"):
+        subject = pipeline.cache.subject(topic, side)
+        schemas[side] = await pipeline.cache.latest(topic, subject, 0) if subject else None
+    answer: dict[str, Any] = {"topic": topic} | {
+        side: schema and _shown(schema) for side, schema in schemas.items()
+    }
+    try:
+        answer["example"] = await _example(settings, pipeline, topic, schemas)
+    except Refused as error:
+        answer |= {"example": None, "note": f"could not make an example: {error.message}"}
+    return Reply(200, msgspec.json.format(_encode(answer)) + b"\n")
+
+
+def _shown(schema: Schema) -> dict[str, object]:
+    shown = {
+        "subject": schema.subject,
+        "version": schema.version,
+        "id": schema.id,
+        "format": schema.format,
+        "schema": schema.text,
+    }
+    references = [
+        {"name": name, "subject": to.subject, "version": to.version, "schema": to.text}
+        for name, to in schema.dependencies()
+    ]
+    return {**shown, "references": references} if references else dict(shown)
+
+
+async def _example(
+    settings: Settings, pipeline: Pipeline, topic: str, schemas: dict[Side, Schema | None]
+) -> object:
+    request: dict[str, object] = {}
+    samplers: dict[Side, Callable[[Random], object]] = {"key": lambda _: "key-1"}
+    for side, schema in schemas.items():
+        if schema is not None:
+            request |= (
+                {f"{side}SchemaVersion": schema.version}
+                if schema.id is None
+                else {f"{side}SchemaId": schema.id}
+            )
+        if schema is not None and schema.format not in SCHEMALESS:
+            rules = Rules(bytes_encoding="base64")
+            samplers[side] = await asyncio.to_thread(
+                codec.for_format(schema.format).compile_sampler, schema, rules
+            )
+            if schema.format in (Format.AVRO, Format.AVRO_JSON) and _mentions_bytes(schema):
+                request["bytesEncoding"] = "base64"
+        elif side == "value":
+            format = (
+                schema.format if schema else Format((settings.topic(topic).value_format or "json").upper())
+            )
+            samplers[side] = _constant(_SCHEMALESS_VALUES.get(format))
+            if schema is None:
+                request["valueFormat"] = format.lower()
+    dialect, random = OneTopic(1), Random(0)
+    problem = Refused("the only value found for the schema is null, which would be a tombstone")
+    for _ in range(_ATTEMPTS):
+        record = await asyncio.to_thread(lambda: {side: sample(random) for side, sample in samplers.items()})
+        if record["value"] is not None:
+            request["records"] = [record]
+            try:
+                [batch] = dialect.parse({"topic": topic}, "", _encode(request))
+                await pipeline.broker.check(await pipeline.encoder.encode(batch))
+                return request
+            except Refused as error:
+                problem = error
+    raise problem
+
+
+def _mentions_bytes(schema: Schema) -> bool:
+    texts = [schema.text, *(to.text for _, to in schema.dependencies())]
+    return any('"bytes"' in text or '"fixed"' in text for text in texts)
+
+
+def _constant(value: object) -> Callable[[Random], object]:
+    return lambda _: value

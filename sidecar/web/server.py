@@ -1,0 +1,98 @@
+"""A listener: routes each request, and turns its reply or error into HTTP."""
+
+import logging
+import ssl
+from time import perf_counter
+
+from aiohttp import web
+
+from sidecar import metrics
+from sidecar.config import Limits
+from sidecar.core import Reply
+from sidecar.errors import Cause, ConfigError, SidecarError
+from sidecar.web.access import ANONYMOUS, Access
+from sidecar.web.router import Route, Router, WrongMethod
+
+log = logging.getLogger(__name__)
+
+_INTERNAL = SidecarError(
+    "the sidecar failed, and records may or may not be written; see its log", Cause.INTERNAL
+)
+_CHALLENGED = (Cause.MISSING_TOKEN, Cause.INVALID_TOKEN, Cause.EXPIRED_TOKEN)
+
+
+class Listener:
+    """On aiohttp's low-level server: an Application's routing and signals add a fifth to a small request."""
+
+    def __init__(self, routes: list[Route], access: Access, limits: Limits) -> None:
+        self._router = Router(routes)
+        self._access = access
+        self._runner = web.ServerRunner(
+            web.Server(
+                self._handle,
+                access_log=None,
+                auto_decompress=False,  # it would inflate without a bound, and pass truncated gzip
+                keepalive_timeout=limits.idle_timeout,
+                max_field_size=32 * 1024,  # a JWT with many claims
+            ),
+            shutdown_timeout=1,
+        )
+
+    async def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, host, port, ssl_context=tls, backlog=4096).start()
+        except OSError as error:
+            raise ConfigError(
+                f"cannot listen on {host}:{port}: {error.strerror}; choose another --port"
+            ) from None
+        return int(self._runner.addresses[0][1])
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        started = perf_counter()
+        where = request.method, request.raw_path
+        target = self._router.known.get(where) or self._router.match(*where)
+        route = target.route
+        headers = {}
+        try:
+            caller = ANONYMOUS if route.public else await self._access.identify(request)
+            reply = await route.handler(request, target, caller)
+        except SidecarError as error:
+            reply = route.refuse(error)
+            if isinstance(error, WrongMethod):
+                headers["Allow"] = error.allowed
+            elif error.cause in _CHALLENGED:
+                headers["WWW-Authenticate"] = "Bearer"
+        except Exception:
+            log.exception("a request failed", extra={"fields": {"route": route.path}})
+            reply = route.refuse(_INTERNAL)
+        metrics.count_request(route.path, reply.status, perf_counter() - started)
+        if not isinstance(reply, Reply):
+            return reply
+        if reply.body:
+            headers["Content-Type"] = reply.content_type
+        if reply.status >= 400:
+            if reply.status in (429, 503):
+                headers["Retry-After"] = "1"
+            _log_failure(request, route, reply)
+        if (traceability_id := request.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
+            headers["X-Traceability-Id"] = traceability_id
+        return web.Response(body=reply.body, status=reply.status, headers=headers)
+
+
+def _log_failure(request: web.BaseRequest, route: Route, reply: Reply) -> None:
+    """Without the reply's text, which can quote a record."""
+    level = logging.WARNING if reply.status in (500, 504) else logging.DEBUG
+    if log.isEnabledFor(level):
+        fields = {
+            "route": route.path,
+            "status": reply.status,
+            "path": request.raw_path.partition("?")[0][:300],
+        }
+        for name, header in (("correlationId", "X-Correlation-Id"), ("traceabilityId", "X-Traceability-Id")):
+            if header in request.headers:
+                fields[name] = request.headers[header][:100]
+        log.log(level, "a request was not carried out", extra={"fields": fields})

@@ -1,5 +1,7 @@
 """Who is calling, and what they may do."""
 
+import math
+
 from aiohttp import web
 from msgspec import Struct
 
@@ -10,6 +12,7 @@ from sidecar.errors import Cause, Refused
 
 class Caller(Struct, frozen=True):
     name: str = ""  # keeps one caller's idempotency keys from another's
+    expires_at: float = math.inf  # epoch seconds; a stream that outlasts it must end
 
 
 ANONYMOUS = Caller()
@@ -27,6 +30,9 @@ class Access:
                 Cause.FORBIDDEN,
             )
         return ANONYMOUS
+
+    def may_write(self, caller: Caller, topic: str) -> bool:
+        return True
 
     def allow_topic(self, caller: Caller, topic: str) -> None:
         """Raises unless the caller may write to the topic, and so may see its schemas and metadata."""

@@ -27,13 +27,13 @@ _NUMBER_TEXT = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,9})?").fullmatc
 _INTEGER_KEY = re.compile(r"0|-?[1-9][0-9]{0,19}").fullmatch
 
 
-class DigitsNeeded(Exception):
-    """A number was read as a double where the digits that it lost could matter. Read the item exactly."""
+class Reread(Exception):
+    """The first reading of an item lost what is needed to judge it: a number's digits, or a member's name."""
 
 
 def read_integer(value: object, what: str, low: int, high: int) -> int:
     if type(value) is float:
-        raise DigitsNeeded
+        raise Reread
     if type(value) is str and (number := _NUMBER_TEXT(value)) and number.lastindex:
         value = Decimal(value)
     return scalars.read_integer(value, what, low, high, quoted=True)

@@ -3,10 +3,11 @@
 import re
 from contextlib import suppress
 
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from sidecar.codec import scalars
+from sidecar.codec.protobuf.readers import NULL_VALUE
 from sidecar.codec.values import expected
 from sidecar.errors import Misfit, quote
 
@@ -36,6 +37,15 @@ def special_form(message: Descriptor | None) -> str | None:
     if message is None or message.full_name != f"google.protobuf.{message.name}":
         return None
     return message.name if _FIELDS.get(message.name) == [field.name for field in message.fields] else None
+
+
+def takes_null(field: FieldDescriptor) -> bool:
+    """Whether null is a value of the field, and does not just leave it unset."""
+    if field.is_repeated:
+        return False
+    if field.enum_type is not None:
+        return field.enum_type.full_name == NULL_VALUE
+    return special_form(field.message_type) == "Value"
 
 
 def read_timestamp(value: object) -> tuple[int, int]:

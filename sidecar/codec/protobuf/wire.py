@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 
+from sidecar.codec.avro.varints import LAST as LAST
+from sidecar.codec.avro.varints import MORE as MORE
 from sidecar.codec.protobuf import readers
-from sidecar.codec.scalars import varint
 from sidecar.codec.values import read_base64
 
 VARINT, FIXED64, DELIMITED, START_GROUP, END_GROUP, FIXED32 = range(6)
@@ -27,30 +28,32 @@ class Scalar(NamedTuple):
         return VARINT if self.number else DELIMITED
 
 
+def varint(number: int) -> bytes:
+    written = b""
+    while number > 16383:
+        written += MORE[number & 16383]
+        number >>= 14
+    return written + LAST[number]
+
+
 def tag(number: int, wire_type: int) -> bytes:
     return varint(number << 3 | wire_type)
 
 
 @cache
-def short_varints(head: bytes) -> tuple[bytes, ...]:
-    """Each varint of one byte, after `head`."""
-    return tuple(head + varint(number) for number in range(128))
+def short_heads(tag: bytes) -> tuple[bytes, ...]:
+    """The tag with each length that takes one byte."""
+    return tuple(tag + length for length in LAST[:128])
 
 
 def delimited(number: int, payload: bytes) -> bytes:
     return tag(number, DELIMITED) + varint(len(payload)) + payload
 
 
-def packed(numbers: list[int], fixed: str) -> bytes | bytearray:
+def packed(numbers: list[int], fixed: str) -> bytes:
     if fixed:
         return pack(f"<{len(numbers)}{fixed}", *numbers)
-    out = bytearray()
-    for number in numbers:  # a call to `varint` for each would take three times as long
-        while number > 127:
-            out.append(number & 127 | 128)
-            number >>= 7
-        out.append(number)
-    return out
+    return b"".join([LAST[number] if number < 16384 else varint(number) for number in numbers])
 
 
 def _integer(what: str, bounds: tuple[int, int], number: str = "x", fixed: str = "") -> Scalar:
@@ -82,7 +85,7 @@ SCALARS = {
     Field.TYPE_SFIXED64: _integer("an sfixed64", _INT64, fixed="q"),
     Field.TYPE_DOUBLE: Scalar((_CHECK_DOUBLE,), fixed="d", is_set=_NOT_PLUS_ZERO),
     Field.TYPE_FLOAT: Scalar((_CHECK_FLOAT,), fixed="f", is_set=_NOT_PLUS_ZERO),
-    Field.TYPE_BOOL: Scalar(("if type(x) is not bool: raise not_a_bool(x)",), "1 if x else 0"),
+    Field.TYPE_BOOL: Scalar(("if x is not True and x is not False: raise not_a_bool(x)",)),
     Field.TYPE_STRING: Scalar(("if type(x) is not str: raise not_a_string(x)", "x = x.encode()"), None),
     Field.TYPE_BYTES: Scalar(("x = read_base64(x)",), None),
 }

@@ -47,6 +47,21 @@ message Everything {{
 }}
 """)
 
+NARROW = proto3("""
+import "google/protobuf/struct.proto";
+message Order {
+  string order_id = 1;
+  Line first_line = 2;
+  repeated Line lines = 3;
+  map<string, Line> by_sku = 4;
+  Order parent = 5;
+  oneof contact { string email = 6; int32 pager = 7; }
+  google.protobuf.Value extra = 8;
+  google.protobuf.Value more_extra = 9;
+}
+message Line { int64 count = 1; double unit_price = 2; optional bool gift = 3; repeated float sizes = 4; }
+""")
+
 LEGACY = proto(f"""
 syntax = "proto2";
 package shop;

@@ -16,6 +16,7 @@ from tests.codec.protobuf.samples import (
     EDITION,
     LEGACY,
     MODERN,
+    NARROW,
     WELL_KNOWN,
     descriptor,
     library_bytes,
@@ -23,7 +24,9 @@ from tests.codec.protobuf.samples import (
 )
 
 every_schema = pytest.mark.parametrize(
-    "schema", [MODERN, LEGACY, EDITION, WELL_KNOWN], ids=["proto3", "proto2", "edition", "well-known"]
+    "schema",
+    [MODERN, NARROW, LEGACY, EDITION, WELL_KNOWN],
+    ids=["proto3", "narrow", "proto2", "edition", "well-known"],
 )
 
 texts = st.text(max_size=8) | st.text("aé", min_size=60, max_size=140)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import msgspec
 from msgspec import Raw
 
+from sidecar.codec.compact import compact_array, split_array
 from sidecar.codec.key_spelling import read_key, write_key
 from sidecar.codec.values import UNREADABLE, encode_each, expected, read_base64, read_json, unreadable
 from sidecar.core import Codec, Format, Side
@@ -66,12 +66,10 @@ class _JsonKey(_Schemaless):
 
 class _JsonValue(_Schemaless):
     def encode(self, items: Sequence[Raw], prefix: bytes) -> list[bytes | None]:
-        return encode_each(items, self._encode_one)
-
-    @staticmethod
-    def _encode_one(item: Raw) -> bytes | None:
-        text = msgspec.json.format(item, indent=-1)
-        return None if text == b"null" else text
+        try:
+            return split_array(compact_array(items), prefix)
+        except RecursionError:  # once more, to learn which item it was
+            return encode_each(items, lambda item: split_array(compact_array([item]), prefix)[0])
 
 
 _BINARY = _Binary()

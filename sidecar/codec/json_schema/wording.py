@@ -1,0 +1,110 @@
+"""The library's errors in our words: what was expected, and what came."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from jsonschema_rs import ValidationError
+from jsonschema_rs import ValidationErrorKind as Kind
+
+from sidecar.codec.json_schema.distinct import LONG_ARRAY
+from sidecar.codec.values import expected
+from sidecar.errors import Misfit, quote, suggest
+
+_OPTIONS_SHOWN = 10
+_TYPES = {"null": "null", "integer": "an integer", "object": "an object", "array": "an array"}
+_NUMBER_LIMITS = {
+    "minimum": "at least",
+    "maximum": "at most",
+    "exclusiveMinimum": "more than",
+    "exclusiveMaximum": "less than",
+    "multipleOf": "a multiple of",
+}
+_SIZE_LIMITS = {"Length": "characters", "Items": "items", "Properties": "members"}
+FORMAT_EXAMPLES = {
+    "date-time": "2027-01-31T09:30:00Z",
+    "date": "2027-01-31",
+    "time": "09:30:00Z",
+    "duration": "P1DT12H",
+    "uuid": "123e4567-e89b-42d3-a456-426614174000",
+}
+
+write_exact_json = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def word_error(error: ValidationError, value: Any, declared: set[str]) -> Misfit:
+    name = error.kind.name
+    if name in _NUMBER_LIMITS:
+        return expected(f"{_NUMBER_LIMITS[name]} {_show(error.kind.value)}", value)
+    if name[3:] in _SIZE_LIMITS:
+        bound = "at least" if name.startswith("min") else "at most"
+        return Misfit(f"expected {bound} {error.kind.value} {_SIZE_LIMITS[name[3:]]}, got {len(value)}")
+    match error.kind:
+        case Kind.Type(types):
+            return expected(list_types(types), value, _quoting_advice(types, value))
+        case Kind.Enum(options):
+            return expected(list_options(options), value)
+        case Kind.Constant(option):
+            return expected(list_options([option]), value)
+        case Kind.Pattern(pattern):
+            return expected(f"a string that matches {quote(pattern)}", value)
+        case Kind.Format(format):
+            example = f", such as {quote(FORMAT_EXAMPLES[format])}" if format in FORMAT_EXAMPLES else ""
+            return expected(f"a string in the {format} format{example}", value)
+        case Kind.Required(member):
+            return Misfit(f"the required member {quote(member)} is missing")
+        case Kind.AdditionalProperties(members) | Kind.UnevaluatedProperties(members):
+            advice = suggest(members[0], sorted(declared - value.keys()))
+            return Misfit(f"the schema allows no such member{advice}", members[0])
+        case Kind.PropertyNames(inner):
+            problem = word_error(inner, inner.instance, set()).problem
+            return Misfit(f"the member name {quote(str(inner.instance))} is not allowed: {problem}")
+        case Kind.UnevaluatedItems(items):
+            return Misfit(f"expected only the items that the schema describes, got {len(items)} more")
+        case Kind.UniqueItems():
+            return Misfit("expected unique items, got two that are equal")
+        case Kind.Custom():
+            note = f"past {LONG_ARRAY} items, fractions are compared as doubles"
+            return Misfit(f"expected unique items, got two that are equal ({note})")
+        case Kind.Contains():
+            return Misfit("expected an item that fits the schema under contains, got none")
+        case Kind.MinContains(limit):
+            return Misfit(f"expected at least {limit} items that fit the schema under contains, got fewer")
+        case Kind.MaxContains(limit):
+            return Misfit(f"expected at most {limit} items that fit the schema under contains, got more")
+        case Kind.Not():
+            return expected("a value other than those that the schema under not describes", value)
+        case Kind.FalseSchema():
+            return expected("nothing here", value)
+        case Kind.BacktrackLimitExceeded():
+            return Misfit("the schema's pattern needs too much backtracking on this string; simplify it")
+    return expected(f"a value that fits the schema's {name}", value)
+
+
+def list_types(types: Sequence[str]) -> str:
+    names = sorted(dict.fromkeys(types), key=lambda name: name == "null")
+    return " or ".join(_TYPES.get(name, f"a {name}") for name in names)
+
+
+def list_options(options: Sequence[object]) -> str:
+    if len(options) <= 1:
+        return _show(options[0]) if options else "nothing here"
+    more = f" and {len(options) - _OPTIONS_SHOWN} more" if len(options) > _OPTIONS_SHOWN else ""
+    return f"one of {', '.join(map(_show, options[:_OPTIONS_SHOWN]))}{more}"
+
+
+def _show(constant: object) -> str:
+    text = write_exact_json(constant).decode()
+    return text if len(text) <= 60 else f"{text[:60]}..."
+
+
+def _quoting_advice(types: Sequence[str], value: object) -> str:
+    if isinstance(value, str):
+        is_number = value.removeprefix("-").replace(".", "", "number" in types).isdigit()
+        if (is_number and {"integer", "number"} & {*types}) or (
+            value in ("true", "false") and "boolean" in types
+        ):
+            return "remove the quotes"
+    elif "string" in types and value is not None and not isinstance(value, list | dict):
+        return "put it in quotes"
+    return ""

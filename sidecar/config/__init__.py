@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from sidecar.config.access import AuthSettings, TlsSettings
 from sidecar.config.pulsar import PulsarSettings
@@ -37,7 +37,7 @@ class KafkaSettings(Section, frozen=True):
     delivery_timeout: Annotated[float, Meta(ge=1, le=600)] = 15  # outlasts a leader election
     create_topics: bool = False
     transactional_id_prefix: str = "sidecar"
-    properties: dict[str, str] = {}
+    properties: dict[str, str] = field(default_factory=dict)
 
 
 class RegistrySettings(Section, frozen=True):
@@ -90,7 +90,7 @@ class Settings(Section, frozen=True):
     registry: RegistrySettings = RegistrySettings()
     schemas: str | None = None
     topic_defaults: TopicSettings = TopicSettings()
-    topics: dict[str, TopicSettings] = {}
+    topics: dict[str, TopicSettings] = field(default_factory=dict)
     tls: TlsSettings = TlsSettings()
     auth: AuthSettings = AuthSettings()
     management: ManagementSettings = ManagementSettings()

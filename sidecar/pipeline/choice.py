@@ -25,6 +25,7 @@ class Chooser:
         rules: Rules,
     ) -> None:
         self.max_age: float | None = None  # how old the answer may be, if it rests on a latest version
+        self.unregistered = False  # whether the answer is text that may be registered, and is not yet
         self._cache = cache
         self._max_schema_bytes = settings.limits.max_schema_bytes
         self._settings: TopicSettings = settings.topic(topic)
@@ -34,7 +35,7 @@ class Chooser:
         self._rules = rules
         self._own_subject = cache.subject(topic, side)
 
-    async def choose(self, ref: SchemaRef, *, fresh: bool = False) -> Choice:
+    async def choose(self, ref: SchemaRef, *, fresh: bool = False, register: bool = False) -> Choice:
         self._refuse_contradictions(ref)
         if ref.format in SCHEMALESS:
             await self._guard_schemaless(ref.format)
@@ -44,7 +45,7 @@ class Chooser:
                 return None
             raise Refused(f"this broker keeps no {self._side} schemas; send the {self._side} as a string")
         if ref.text is not None:
-            return await self._by_text(ref, ref.text)
+            return await self._by_text(ref, ref.text, register)
         if ref.pinned:
             return await self._pinned(ref)
         return await self._latest(ref, fresh)
@@ -126,7 +127,7 @@ class Chooser:
             )
         raise self._unknown(f"subject {quote(subject)} has no schema", advice)
 
-    async def _by_text(self, ref: SchemaRef, text: str) -> Schema:
+    async def _by_text(self, ref: SchemaRef, text: str, register: bool) -> Schema:
         framing = self._settings.framing
         sent = Schema(ref.format or await self._format_of_text(ref), text)
         await self._compiler.codec(sent, self._rules)  # bad text is refused as such, not as unknown
@@ -138,12 +139,15 @@ class Chooser:
         subject = await self._subject(ref, sent)
         pin = SchemaRef(format=sent.format, subject=subject, text=text)
         try:
-            schema = await self._cache.pinned(pin, need_id=True, register=self._settings.auto_register)
+            schema = await self._cache.pinned(
+                pin, need_id=True, register=register and self._settings.auto_register
+            )
         except Unavailable:
             if may_embed:
                 return sent
             raise
-        if schema is None and not may_embed:
+        self.unregistered = schema is None and self._settings.auto_register
+        if schema is None and not may_embed and not self.unregistered:
             raise self._unknown(
                 f"the schema text is not registered under subject {quote(subject)}",
                 f"register it, or let requests do so with {self._setting('auto_register')}: true",

@@ -1,6 +1,7 @@
 """From a Batch to Messages: every record is encoded and checked before any is sent."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from itertools import chain
 
 from msgspec import Raw
@@ -20,17 +21,28 @@ _flatten = chain.from_iterable
 
 
 class Encoder:
-    def __init__(self, settings: Settings, writers: Writers) -> None:
+    def __init__(
+        self, settings: Settings, writers: Writers, check: Callable[[Messages], Awaitable[None]]
+    ) -> None:
         self._settings = settings
         self._writers = writers
+        self._check = check
         self._max_size = GROWTH_LIMIT * settings.limits.max_body_bytes
 
-    async def encode(self, batch: Batch) -> Messages:
+    async def encode(self, batch: Batch, *, dry_run: bool = False, register: bool = False) -> Messages:
         if ABSENT in batch.values:
             self._settle_absent_values(batch)
         messages = Messages(batch.topic, [], [], batch.partitions, batch.headers, batch.timestamps)
-        value_writer = await self._encode_side(batch, "value", batch.values, messages, messages.values)
-        key_writer = await self._encode_side(batch, "key", batch.keys, messages, messages.keys)
+        value_writer = await self._encode_side(
+            batch, "value", batch.values, messages, messages.values, register
+        )
+        key_writer = await self._encode_side(batch, "key", batch.keys, messages, messages.keys, register)
+        if not dry_run and (
+            (value_writer and value_writer.unregistered) or (key_writer and key_writer.unregistered)
+        ):
+            # A new version changes latest for everyone, so it waits until the request is known to be good.
+            await self._check(messages)
+            return await self.encode(batch, register=True)
         if value_writer is not None:
             messages.value_schema = value_writer.schema
             if value_writer.header:
@@ -56,7 +68,13 @@ class Encoder:
         batch.values = [NULL if value == ABSENT else value for value in batch.values]
 
     async def _encode_side(
-        self, batch: Batch, side: Side, items: list[Raw], messages: Messages, encoded: list[bytes | None]
+        self,
+        batch: Batch,
+        side: Side,
+        items: list[Raw],
+        messages: Messages,
+        encoded: list[bytes | None],
+        register: bool,
     ) -> Writer | None:
         count = len(items)
         ref = batch.key_ref if side == "key" else batch.value_ref
@@ -67,7 +85,7 @@ class Encoder:
         if writer := self._writers.recent.get(question):
             metrics.cache_lookups["recent",] += 1
         else:
-            writer = await self._writers.choose(question)
+            writer = await self._writers.choose(question, register=register)
         start = size = 0
         step = (
             SLICE_RECORDS

@@ -27,19 +27,19 @@ class Pipeline:
         self.broker = broker
         self.capacity = Capacity(settings.limits)
         self.writers = Writers(settings, cache)
-        self.encoder = Encoder(settings, self.writers)
+        self.encoder = Encoder(settings, self.writers, broker.check)
         # Each is told what became of every sending.
         self.observers: list[Callable[[Messages, Receipt], None]] = []
         if settings.audit.target != "none":
             self.observers.append(Audit(settings, broker, self.capacity).record)
         self._labelled_topics: set[str] = set()
 
-    async def prepare(self, batches: list[Batch], claim: Claim) -> list[Messages]:
+    async def prepare(self, batches: list[Batch], claim: Claim, *, dry_run: bool = False) -> list[Messages]:
         prepared: list[Messages] = []
         for batch in batches:
             try:
                 claim.grow(0, len(batch.values))
-                messages = await self.encoder.encode(batch)
+                messages = await self.encoder.encode(batch, dry_run=dry_run)
                 claim.grow(messages.size)
                 if len(batches) > 1:
                     await self.broker.check(messages)

@@ -24,8 +24,8 @@ class Writer(Struct, gc=False):
     prefix: bytes = b""
     schema: Schema | None = None
     header: tuple[str, bytes] | None = None  # goes on every record that uses this writer
-    rules: Rules = Rules()
     aged: bool = False  # a newer schema may have been registered since
+    unregistered: bool = False  # good only for trying records, until chosen again with `register`
 
 
 class Writers:
@@ -36,7 +36,7 @@ class Writers:
         self._compiler = Compiler(cache.folder, settings.limits.max_cached_schemas)
         self._framed = not settings.pulsar.url  # Pulsar names the schema outside the payload
 
-    async def choose(self, question: Question, *, fresh: bool = False) -> Writer:
+    async def choose(self, question: Question, *, fresh: bool = False, register: bool = False) -> Writer:
         topic, side, ref, requested_encoding, default_encoding = question
         settings = self._settings.topic(topic)
         rules = Rules(
@@ -47,7 +47,7 @@ class Writers:
         )
         metrics.cache_lookups["asked",] += 1
         chooser = Chooser(self._cache, self._compiler, self._settings, topic, side, rules)
-        choice = await chooser.choose(ref, fresh=fresh)
+        choice = await chooser.choose(ref, fresh=fresh, register=register)
         format = choice.format if isinstance(choice, Schema) else choice
         if ref.message is not None and format not in (Format.PROTOBUF, Format.PROTOBUF_NATIVE):
             raise Refused(f"{side}Message picks a Protobuf message, but the {side} is not Protobuf")
@@ -56,12 +56,13 @@ class Writers:
         elif choice.format in SCHEMALESS:
             writer = Writer(schemaless.codec_for(choice.format, side), schema=choice)
         else:
-            writer = Writer(await self._compiler.codec(choice, rules), schema=choice, rules=rules)
-            if self._framed:
+            writer = Writer(await self._compiler.codec(choice, rules), schema=choice)
+            if self._framed and not chooser.unregistered:
                 await self._frame(writer, choice, topic, side)
         writer.aged = bool(chooser.max_age)
+        writer.unregistered = chooser.unregistered
         self.recent.pop(question, None)
-        if chooser.max_age is None or chooser.max_age >= RECENT_FOR:
+        if not writer.unregistered and (chooser.max_age is None or chooser.max_age >= RECENT_FOR):
             if not self.recent:
                 asyncio.get_running_loop().call_later(RECENT_FOR, self.recent.clear)
             self.recent[question] = writer

@@ -1,14 +1,17 @@
 """Telling whether two schema texts differ only in layout."""
 
 import re
+from decimal import Decimal
 
-import orjson
+import msgspec
 
 from sidecar.core import Format
 
 _PROTO_TOKEN = re.compile(
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\w+|\S)""", re.S
 )
+_read_exact = msgspec.json.Decoder(float_hook=Decimal).decode
+_write_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
 def same_text(format: Format, one: str, other: str) -> bool:
@@ -18,7 +21,7 @@ def same_text(format: Format, one: str, other: str) -> bool:
         return _proto_tokens(one) == _proto_tokens(other)
     try:
         return _sorted_json(one) == _sorted_json(other)
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+    except (msgspec.DecodeError, ArithmeticError, RecursionError):
         return False
 
 
@@ -27,4 +30,4 @@ def _proto_tokens(text: str) -> list[str]:
 
 
 def _sorted_json(text: str) -> bytes:
-    return orjson.dumps(orjson.loads(text), option=orjson.OPT_SORT_KEYS)
+    return _write_sorted(_read_exact(text))

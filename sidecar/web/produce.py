@@ -71,7 +71,7 @@ class Producing:
         self, batches: list[Batch], switches: frozenset[str], claim: Claim, earlier: list[Receipt] | None
     ) -> list[Outcome]:
         pipeline = self._pipeline
-        prepared = await pipeline.prepare(batches, claim)
+        prepared = await pipeline.prepare(batches, claim, dry_run="dryRun" in switches)
         if earlier is not None:
             return await pipeline.resend_failed(prepared, earlier)
         if "dryRun" in switches:

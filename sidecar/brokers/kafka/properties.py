@@ -60,6 +60,8 @@ def producer_properties(settings: KafkaSettings) -> dict[str, Any]:
             raise ConfigError(f"kafka.properties.{name} is set through {_OURS[name]}")
         if name in _GUARANTEES and value.lower() not in _GUARANTEES[name]:
             raise ConfigError(f"kafka.properties.{name} must be {_GUARANTEES[name][0]}: a 200 depends on it")
+        if name in ("batch.size", "message.max.bytes") and not value.isdecimal():
+            raise ConfigError(f"kafka.properties.{name} must be a number of bytes")
         if name in _JAVA_ONLY:
             raise ConfigError(
                 f"kafka.properties.{name} is for Java clients; use sasl.username, sasl.password "

@@ -7,7 +7,7 @@ They raise Misfit.
 import math
 import re
 import struct
-from datetime import date
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 from sidecar.codec.values import expected
@@ -17,14 +17,17 @@ NANOS_PER_DAY = 86_400 * NANOS_PER_SECOND
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 _EXACT_IN_A_DOUBLE = 2**53
-_EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LOCAL_EPOCH = datetime(1970, 1, 1)
+_EPOCH_ORDINAL = _EPOCH.toordinal()
 _QUOTED_INTEGER = re.compile(r"-?[0-9]{1,40}").fullmatch
-_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_TIME = r"([01][0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9])(?:[.,]([0-9]+))?)?"
-_OFFSET = r"[Zz]|[+-](?:[01][0-9]|2[0-3]):[0-5][0-9]"
+# Python's own parsers take more spellings than these, and stop at microseconds: the first group is the rest.
+_DATE = r"[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+_TIME = r"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]{1,6}+([0-9]*+)|)|)"
+_OFFSET = r"([Zz]|[+-](?:[01][0-9]|2[0-3]):[0-5][0-9]|)"
 _DATE_TEXT = re.compile(_DATE).fullmatch
-_TIME_TEXT = re.compile(f"{_TIME}({_OFFSET})?").fullmatch
-_TIMESTAMP_TEXT = re.compile(f"({_DATE})[Tt ]{_TIME}({_OFFSET})?").fullmatch
+_TIME_TEXT = re.compile(_TIME + _OFFSET).fullmatch
+_TIMESTAMP_TEXT = re.compile(f"{_DATE}[Tt ]{_TIME}{_OFFSET}").fullmatch
 _FLOAT = struct.Struct("<f")
 
 
@@ -99,45 +102,39 @@ def read_date(value: object, what: str) -> int:
     """Days since 1970 of text such as 2027-03-04."""
     if type(value) is not str or not _DATE_TEXT(value):
         raise expected(what, value, 'write it like "2027-03-04"')
-    return _days(value, value, what)
-
-
-def read_time(value: object, what: str) -> int:
-    """Nanoseconds since midnight of text such as 08:30:00.25. Finer digits are cut."""
-    match = _TIME_TEXT(value) if type(value) is str else None
-    if match is None:
-        raise expected(what, value, 'write it like "08:30:00.25"')
-    hour, minute, second, fraction, offset = match.groups()
-    if offset:
-        raise expected(what, value, "a time of day has no offset; remove it")
-    return _nanos(hour, minute, second, fraction)
-
-
-def read_timestamp(value: object, what: str, *, local: bool = False) -> int:
-    """Nanoseconds since 1970 of RFC 3339 text, which has no offset if `local`. Finer digits are cut."""
-    match = _TIMESTAMP_TEXT(value) if type(value) is str else None
-    if match is None:
-        raise expected(what, value, f'write it like "2027-03-04T12:00:00{"" if local else "Z"}"')
-    day, hour, minute, second, fraction, offset = match.groups()
-    nanos = _days(day, value, what) * NANOS_PER_DAY + _nanos(hour, minute, second, fraction)
-    if local:
-        if offset:
-            raise expected(what, value, "a local timestamp has no offset; remove it")
-    elif not offset:
-        raise expected(what, value, 'it has no offset; add "Z" for UTC, or one such as "+02:00"')
-    elif len(offset) > 1:
-        ahead = _nanos(offset[1:3], offset[4:], None, None)
-        nanos += ahead if offset[0] == "-" else -ahead
-    return nanos
-
-
-def _days(text: str, value: object, what: str) -> int:
     try:
-        return date.fromisoformat(text).toordinal() - _EPOCH_ORDINAL
+        return date.fromisoformat(value).toordinal() - _EPOCH_ORDINAL
     except ValueError:
         raise expected(what, value, "there is no such date") from None
 
 
-def _nanos(hour: str, minute: str, second: str | None, fraction: str | None) -> int:
-    seconds = int(hour) * 3600 + int(minute) * 60 + (int(second) if second else 0)
-    return seconds * NANOS_PER_SECOND + (int(fraction[:9].ljust(9, "0")) if fraction else 0)
+def read_time(value: object, what: str) -> int:
+    """Nanoseconds since midnight of text such as 08:30:00.25. Finer digits are cut."""
+    if type(value) is not str or not (match := _TIME_TEXT(value)):
+        raise expected(what, value, 'write it like "08:30:00.25"')
+    finer, offset = match.groups()
+    if offset:
+        raise expected(what, value, "a time of day has no offset; remove it")
+    clock = time.fromisoformat(value)
+    nanos = (
+        clock.hour * 3600 + clock.minute * 60 + clock.second
+    ) * NANOS_PER_SECOND + clock.microsecond * 1000
+    return nanos + int(finer[:3].ljust(3, "0")) if finer else nanos
+
+
+def read_timestamp(value: object, what: str, *, local: bool = False) -> int:
+    """Nanoseconds since 1970 of RFC 3339 text, which has no offset if `local`. Finer digits are cut."""
+    if type(value) is not str or not (match := _TIMESTAMP_TEXT(value)):
+        raise expected(what, value, f'write it like "2027-03-04T12:00:00{"" if local else "Z"}"')
+    finer, offset = match.groups()
+    if local and offset:
+        raise expected(what, value, "a local timestamp has no offset; remove it")
+    if not local and not offset:
+        raise expected(what, value, 'it has no offset; add "Z" for UTC, or one such as "+02:00"')
+    try:
+        moment = datetime.fromisoformat(value.upper() if offset == "z" else value)
+    except ValueError:
+        raise expected(what, value, "there is no such date") from None
+    since = moment - (_LOCAL_EPOCH if local else _EPOCH)
+    nanos = (since.days * 86_400 + since.seconds) * NANOS_PER_SECOND + since.microseconds * 1000
+    return nanos + int(finer[:3].ljust(3, "0")) if finer else nanos

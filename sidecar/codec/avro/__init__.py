@@ -20,9 +20,9 @@ def compile_decoder(
     schema: Schema, message_indexes: tuple[int, ...] = (), *, bare_bytes: bool = False
 ) -> Callable[[bytes], object]:
     """`bare_bytes` says that a top-level "bytes" value has no length, as under Confluent's framing."""
-    from sidecar.codec.avro.decoder import Decoder
+    from sidecar.codec.avro.decoder import decode
 
-    return Decoder(parse(schema), bare_bytes)
+    return partial(decode, parse(schema), bare_bytes)
 
 
 def compile_sampler(schema: Schema, rules: Rules) -> Callable[[Random], object]:

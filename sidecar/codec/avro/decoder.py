@@ -1,93 +1,113 @@
-"""Avro bytes to Python values, through fastavro."""
+"""Avro bytes to Python values.
 
-from collections.abc import Callable
+fastavro stops at 66 levels of a recursive type and at times that Python cannot hold, both of which we
+write, and it takes a negative branch or symbol number as one from the end.
+"""
+
+import struct
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from functools import partial
-from io import BytesIO
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
-import fastavro
-
-# The compiled reader recurses on the C stack, so deeply nested bytes would end the process.
-from fastavro._read_py import schemaless_reader as read_in_python
-from fastavro.read import LOGICAL_READERS
-
 from sidecar.codec.avro.leaves import EXACT, MAX_DECIMAL_DIGITS, NANOS_PER_UNIT, integer_range
-from sidecar.codec.avro.model import Field, Node
-from sidecar.codec.avro.text import spell
+from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.varints import with_length
 
-MAX_EMPTY_VALUES = 2_000_000  # that take no bytes, so that a payload's size does not bound them
-
+# Nulls and records take no bytes of their own, so a payload's size does not bound their number.
+_FREE_VALUES = 2_000_000
+_VALUES_PER_BYTE = 16
 _EPOCH = datetime(1970, 1, 1)
+_Choice = TypeVar("_Choice")
 
 
-def _read_logical(value: Any, writer_schema: Any, reader_schema: Any) -> Any:
-    return writer_schema["convert"](value)
+def decode(root: Node, bare_bytes: bool, payload: bytes) -> object:
+    reader = _Reader(with_length(payload) if bare_bytes and root.kind == "bytes" else payload)
+    try:
+        value = reader.read(root)
+        reader.finish()
+    except RecursionError:
+        raise ValueError("the bytes do not fit the Avro schema: they are nested too deeply") from None
+    except ValueError as error:
+        reason = "a string is not UTF-8" if isinstance(error, UnicodeError) else error
+        raise ValueError(f"the bytes do not fit the Avro schema: {reason}") from None
+    return value
 
 
-# fastavro's own readers fail on values that Python's types cannot hold, so ours go under a name of their own.
-for _kind in ("null", "int", "long", "bytes", "string", "fixed", "record"):
-    LOGICAL_READERS[f"{_kind}-sidecar"] = _read_logical
+class _Reader:
+    def __init__(self, payload: bytes) -> None:
+        self._payload = payload
+        self._position = 0
+        self._values_left = _FREE_VALUES + _VALUES_PER_BYTE * len(payload)
 
+    def finish(self) -> None:
+        if left := len(self._payload) - self._position:
+            raise ValueError(f"{left} are left over")
 
-class Decoder:
-    def __init__(self, root: Node, bare_bytes: bool) -> None:
-        self._lacks_length = bare_bytes and root.kind == "bytes"
-        self._empty: set[Node] = set()
-        self._finished: set[Node] = set()
-        self._read: Any = fastavro.schemaless_reader
-        self._empty_values = 0
-        self._schema = fastavro.parse_schema(spell(root, self._attributes, name=self._name))
+    def read(self, node: Node) -> object:
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise ValueError("they count more values than they hold")
+        if node.kind == "union":
+            node = self._choose(node.children)
+        value: Any = None
+        match node.kind:
+            case "record":
+                value = {field.name: self.read(field.type) for field in node.fields}
+            case "string":
+                value = self._text()
+            case "int" | "long":
+                value = self._integer(32 if node.kind == "int" else 64)
+            case "double":
+                [value] = struct.unpack("<d", self._take(8))
+            case "float":
+                [value] = struct.unpack("<f", self._take(4))
+            case "boolean":
+                value = self._integer(1) != 0
+            case "enum":
+                value = self._choose(node.symbols)
+            case "bytes" | "fixed":
+                value = self._take(node.size if node.kind == "fixed" else self._integer())
+            case "array":
+                value = []
+                while count := self._block():
+                    value += [self.read(node.children[0]) for _ in range(count)]
+            case "map":
+                value = {}
+                while count := self._block():
+                    value |= {self._text(): self.read(node.children[0]) for _ in range(count)}
+        return value if node.logical in (None, "duration") else _convert(node, value)
 
-    def __call__(self, payload: bytes) -> object:
-        stream = BytesIO(with_length(payload) if self._lacks_length else payload)
-        self._empty_values = 0
-        try:
-            value = self._read(stream, self._schema)
-        except Exception as error:  # fastavro raises whatever the bytes lead it into
-            raise ValueError(
-                f"the bytes are not a value of this Avro schema ({type(error).__name__})"
-            ) from None
-        if left := len(stream.read()):
-            raise ValueError(f"{left} bytes are left after a value of this Avro schema")
-        return value
+    def _take(self, size: int) -> bytes:
+        start, end = self._position, self._position + size
+        if not start <= end <= len(self._payload):
+            raise ValueError("they end too soon, or hold a wrong length")
+        self._position = end
+        return self._payload[start:end]
 
-    def _name(self, node: Node) -> str:
-        """A name of our own, since fastavro cannot resolve every one that Java can."""
-        return f"type{id(node)}"
+    def _integer(self, width: int = 64) -> int:
+        bits = 0
+        for shift in range(0, width, 7):
+            [byte] = self._take(1)
+            bits |= (byte & 127) << shift
+            if byte < 128 and not bits >> width:
+                return bits >> 1 ^ -(bits & 1)
+        raise ValueError("a number is too large for its type")
 
-    def _attributes(self, part: Node | Field) -> dict[str, Any]:
-        """Called for each part once all that it holds, short of itself, has been spelled."""
-        if isinstance(part, Field):
-            self._note_uses(part.type)
-            return {}
-        for child in part.children:
-            self._note_uses(child)
-        self._finished.add(part)
-        convert: Callable[[Any], object]
-        holds_nothing = part.kind in ("null", "fixed", "record") and not part.size
-        if holds_nothing and all(field.type in self._empty for field in part.fields):
-            convert = self._count
-            self._empty.add(part)
-        elif part.logical not in (None, "duration"):
-            convert = partial(_convert, part)
-        else:
-            return {}
-        return {"logicalType": "sidecar", "convert": convert}
+    def _text(self) -> str:
+        return self._take(self._integer()).decode()
 
-    def _note_uses(self, node: Node) -> None:
-        branches = node.children if node.kind == "union" else (node,)
-        if not self._finished.issuperset(branches):  # a record that holds itself
-            self._read = read_in_python
+    def _choose(self, choices: tuple[_Choice, ...]) -> _Choice:
+        index = self._integer()
+        if not 0 <= index < len(choices):
+            raise ValueError("they name a branch or a symbol that it lacks")
+        return choices[index]
 
-    def _count(self, value: object) -> object:
-        self._empty_values += 1
-        if self._empty_values > MAX_EMPTY_VALUES:
-            raise OverflowError
-        return value
+    def _block(self) -> int:
+        count = self._integer()
+        if count < 0:  # the block's size in bytes follows
+            self._integer()
+        return abs(count)
 
 
 def _convert(node: Node, value: Any) -> object:

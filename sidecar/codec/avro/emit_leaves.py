@@ -90,14 +90,17 @@ class LeafEmitter:
         source = self._source
         counts = _LOOK_UPS[(node.logical or node.kind).removeprefix("local-")]
         parts = [source.fresh("part") for _ in range(max(counts))]
-        is_int = "" if known is int else f"type({value}) is int and "
+        number, call = value, f"{self._constant(node)}({value})"
+        if known is not int:
+            number = self._assign(f"{value} if type({value}) is int else -1")
+        with source.block(f"if {number} < {0 if counts[0] == 1 else 2 ** (14 * counts[0] - 15)}"):
+            assign_all(source, parts, [call])
         for count in counts:
-            low = 0 if count == 1 else 2 ** (14 * count - 15)
-            high = min(2 ** (14 * count - 1) - 1, leaves.integer_range(node)[1])
-            with source.block(f"{'if' if count == counts[0] else 'elif'} {is_int}{low} <= {value} <= {high}"):
+            limit = min(2 ** (14 * count - 1), leaves.integer_range(node)[1] + 1)
+            with source.block(f"elif {number} < {limit}"):
                 assign_all(source, parts, _look_ups(value, count))
         with source.block("else"):
-            assign_all(source, parts, [f"{self._constant(node)}({value})"])
+            assign_all(source, parts, [call])
         return parts
 
     def _double(self, value: str, known: type | None) -> list[str]:

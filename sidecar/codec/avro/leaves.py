@@ -14,7 +14,7 @@ from typing import Any
 from sidecar.codec import scalars
 from sidecar.codec.avro.misfits import Decisive
 from sidecar.codec.avro.model import Node
-from sidecar.codec.avro.varints import with_length, write_long
+from sidecar.codec.avro.varints import SMALL, with_length, write_long
 from sidecar.codec.values import expected, read_base64
 from sidecar.core import BytesEncoding
 from sidecar.errors import Misfit
@@ -153,13 +153,13 @@ def _could_be_base64(text: str) -> bool:
 def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
     scale, size, fixed = node.scale, node.size, node.kind == "fixed"
     digits = min(node.precision, MAX_DECIMAL_DIGITS)
-    limit = 10**digits
+    limit, whole_digits = 10**digits, digits - scale
     what = f"a decimal of at most {digits} digits, {scale} of them after the point"
 
     def unscale(number: Decimal, value: object) -> int:
-        if not number:
-            return 0
-        if number.adjusted() + scale >= digits:  # first, since a huge exponent takes seconds to expand
+        if number.adjusted() >= whole_digits:  # first, since a huge exponent takes seconds to expand
+            if not number:
+                return 0
             raise expected(what, value, "it has too many digits before the point")
         scaled = number.scaleb(scale, EXACT)
         unscaled = int(scaled)
@@ -193,6 +193,6 @@ def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
         if fixed:
             return unscaled.to_bytes(size, signed=True)
         fewest = (unscaled if unscaled >= 0 else ~unscaled).bit_length() // 8 + 1
-        return with_length(unscaled.to_bytes(fewest, signed=True))
+        return SMALL[fewest] + unscaled.to_bytes(fewest, signed=True)
 
     return write

@@ -20,35 +20,29 @@ _dump = msgspec.json.Encoder(decimal_format="number").encode
 
 def standalone_text(schema: Schema) -> str:
     """The schema with its references inlined, and every attribute but `doc`."""
-    return _dump(spell(parse(schema), lambda part: part.properties, namespaces=True)).decode()
+    return _dump(_spell(parse(schema), lambda part: part.properties, namespaces=True)).decode()
 
 
 def meaning(schema: Schema) -> str:
     """The Parsing Canonical Form plus logical types, which a fingerprint leaves out."""
-    return _dump(spell(parse(schema), _logical_type)).decode()
+    return _dump(_spell(parse(schema), _logical_type)).decode()
 
 
 def fingerprint(schema: Schema) -> bytes:
     """CRC-64-AVRO of the Parsing Canonical Form, in the byte order of single-object encoding."""
     table, crc = _crc_table(), _EMPTY_FINGERPRINT
-    for byte in _dump(spell(parse(schema), lambda part: {})):
+    for byte in _dump(_spell(parse(schema), lambda part: {})):
         crc = crc >> 8 ^ table[(crc ^ byte) & 255]
     return crc.to_bytes(8, "little")
 
 
-def spell(
-    root: Node,
-    attributes: Attributes,
-    *,
-    name: Callable[[Node], str] = lambda node: node.name,
-    namespaces: bool = False,
-) -> Any:
+def _spell(root: Node, attributes: Attributes, *, namespaces: bool = False) -> Any:
     """The schema as JSON values in canonical order, with each named type defined where it is first used."""
     defined: set[Node] = set()
 
     def visit(node: Node, namespace: str, depth: int) -> Any:
         if node in defined:
-            return name(node)
+            return node.name
         if depth > MAX_DEPTH:
             raise BadSchema(
                 f"the Avro schema with its references is nested more than {MAX_DEPTH} levels deep"
@@ -58,7 +52,7 @@ def spell(
         spec: dict[str, Any] = {}
         if node.name:
             defined.add(node)
-            spec["name"] = name(node)
+            spec["name"] = node.name
             if namespaces and namespace and "." not in node.name:
                 spec["namespace"] = ""  # or it would take that of the record around it
             namespace = node.name.rpartition(".")[0]

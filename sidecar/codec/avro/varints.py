@@ -1,6 +1,7 @@
 """Avro's zigzag varints by table look-up, fourteen bits at a time."""
 
 _BYTES = [bytes((byte,)) for byte in range(256)]
+_join = b"".join
 
 # Fourteen bits that end a varint, and fourteen that more will follow.
 LAST = _BYTES[:128] + [low + high for high in _BYTES[1:128] for low in _BYTES[128:]]
@@ -13,11 +14,16 @@ FIRST = MORE[::2]
 
 def write_long(number: int) -> bytes:
     bits = number << 1 if number >= 0 else ~number << 1 | 1
-    written = b""
-    while bits > 16383:
-        written += MORE[bits & 16383]
-        bits >>= 14
-    return written + LAST[bits]
+    if bits < 2**28:
+        return LAST[bits] if bits < 2**14 else MORE[bits & 16383] + LAST[bits >> 14]
+    low, high = bits & 0xFFFFFFF, bits >> 28
+    if high < 2**14:
+        return _join((MORE[low & 16383], MORE[low >> 14], LAST[high]))
+    if high < 2**28:
+        return _join((MORE[low & 16383], MORE[low >> 14], MORE[high & 16383], LAST[high >> 14]))
+    return _join(
+        (MORE[low & 16383], MORE[low >> 14], MORE[high & 16383], MORE[high >> 14 & 16383], LAST[high >> 28])
+    )
 
 
 def with_length(content: bytes) -> bytes:

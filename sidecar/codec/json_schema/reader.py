@@ -12,7 +12,8 @@ from sidecar.core import Schema
 from sidecar.errors import BadSchema, quote
 
 _NO_BASE = "https://schema.invalid/"  # only something for relative names to be joined to
-_MAX_DYNAMIC_NAMES = 32
+_MAX_SCOPES = 32  # and anchors in a scope
+_MAX_URI_LENGTH = 2000
 
 _REFERENCES = ("$ref", "$dynamicRef")
 _DEFINITIONS = ("definitions", "$defs")
@@ -131,12 +132,14 @@ class _Reader:
         """Copies what the root can reach, once for each scope, so that no reference is left dynamic."""
         copies: dict[tuple[Node, _Scope], Node] = {}
         pending: list[tuple[Node, _Scope]] = []
+        scopes: set[_Scope] = set()
 
         def copy(node: Node, scope: _Scope) -> Node:
             if anchors := self._resources[node.resource].dynamic_anchors:
                 scope = frozenset((anchors | dict(scope)).items())
-                if len(scope) > _MAX_DYNAMIC_NAMES:
-                    raise node.fault(f"more than {_MAX_DYNAMIC_NAMES} dynamic anchors are in scope")
+                scopes.add(scope)
+                if max(len(scope), len(scopes)) > _MAX_SCOPES:
+                    raise node.fault(f"dynamic anchors combine in more than {_MAX_SCOPES} ways")
             if (node, scope) not in copies:
                 copies[node, scope] = replace(node, number=len(copies), subschemas={})
                 pending.append((node, scope))
@@ -222,6 +225,8 @@ def _refuse_draft(node: Node) -> NoReturn:
 
 
 def _join(node: Node, base: str, uri: str) -> str:
+    if len(base) + len(uri) > _MAX_URI_LENGTH:
+        raise node.fault(f"{quote(uri)} makes a URI of more than {_MAX_URI_LENGTH} characters")
     try:
         return urljoin(base, uri)
     except ValueError:

@@ -94,8 +94,8 @@ class Transactions:
                 )
                 return [Receipt.failed(len(messages.values), unknown) for messages in batches]
         # Never committed, so the answer is the same whether or not the abort gets through.
-        if await self._call(lane.producer.abort_transaction, 2):
-            lane.broken = True
+        await self._call(lane.producer.abort_transaction, 2)
+        lane.broken = True  # after a refused batch, librdkafka fails or stalls the next transaction too
         if any(map(_shrink_batches, batches, topics, flights)):
             return None
         return list(map(_aborted, batches, topics, flights))

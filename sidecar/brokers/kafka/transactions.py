@@ -81,7 +81,9 @@ class Transactions:
             lane.broken = True
             raise _not_started(problem.args[0], self._settings.transactional_id_prefix) from None
         flights = [lane.send(messages) for messages in batches]
-        await asyncio.wait([flight.landed for flight in flights])
+        while (await asyncio.wait([flight.landed for flight in flights], timeout=0.1))[1]:
+            if any(flight.errors for flight in flights):
+                lane.producer.purge(blocking=False)  # batches behind a refused one would wait to time out
         if not any(flight.errors for flight in flights):
             error = await self._call(lane.producer.commit_transaction)
             if error is None:

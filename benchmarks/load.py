@@ -1,0 +1,109 @@
+"""The ways to load a server. Each raises MeasurementError if any request fails."""
+
+import asyncio
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import aiohttp
+
+from benchmarks.results import MeasurementError
+from benchmarks.servers import Server
+from benchmarks.workload import Workload
+from sidecar.http_client import client_tls, open_session
+
+_TIMEOUT_SECONDS = 30
+
+
+@dataclass
+class Sent:
+    acknowledged: int  # records
+    seconds: float
+    connections: int | None = None
+    abandoned: int = 0  # at most this many records were still in flight when the load stopped
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+
+
+async def one_request(server: Server, workload: Workload) -> str:
+    """Returns the reply's text."""
+    async with (
+        _session(server, workload, _TIMEOUT_SECONDS) as session,
+        session.post(server.url + workload.path, data=workload.bodies[0]) as reply,
+    ):
+        text = (await reply.text())[:400]
+    if reply.status != 200:
+        raise MeasurementError(f"answered {reply.status}: {text}")
+    return text
+
+
+def saturate(server: Server, workload: Workload, seconds: int) -> Sent:
+    """With wrk, because a generator in Python would take a core from the server and the broker."""
+    connections, batch = workload.connections, workload.cell.batch
+    with tempfile.NamedTemporaryFile(prefix="bench-") as bodies:
+        bodies.writelines(b"%d\n%b" % (len(body), body) for body in workload.bodies)
+        bodies.flush()
+        command = [
+            *("wrk", "-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={_TIMEOUT_SECONDS}s"),
+            *(f"--header={name}: {value}" for name, value in _headers(server, workload).items()),
+            *("-s", Path(__file__).with_name("wrk.lua"), server.url + workload.path, "--", bodies.name),
+        ]
+        run = subprocess.run(command, capture_output=True, text=True, timeout=seconds + _TIMEOUT_SECONDS)
+    if run.returncode:
+        raise MeasurementError(f"wrk failed: {run.stderr.strip()}")
+    found = json.loads(run.stdout.splitlines()[-1])
+    if found["refused"] or found["broken"] or not found["answered"]:
+        raise MeasurementError(
+            "{answered} requests were answered, {refused} with an error status; "
+            "{broken} more timed out or lost their connection".format(**found)
+        )
+    return Sent(
+        found["answered"] * batch,
+        found["microseconds"] / 1e6,
+        connections,
+        connections * batch,
+        found["p50"] / 1000,
+        found["p99"] / 1000,
+    )
+
+
+async def stream(server: Server, workload: Workload, seconds: float, max_records: int | None = None) -> Sent:
+    """One request whose body goes on until the time or the count is reached, while its reports are read."""
+    started = time.perf_counter()
+    sent = acknowledged = 0
+
+    async def chunks() -> AsyncIterator[bytes]:
+        nonlocal sent
+        for body in cycle(workload.bodies):
+            if time.perf_counter() - started > seconds or (max_records and sent >= max_records):
+                return
+            sent += workload.cell.batch
+            yield body
+            await asyncio.sleep(0)  # lets the reports be read
+
+    async with (
+        _session(server, workload, seconds + _TIMEOUT_SECONDS) as session,
+        session.post(server.url + workload.path, data=chunks()) as reply,
+    ):
+        unfinished = b""
+        async for received in reply.content.iter_any():
+            reports, _, unfinished = (unfinished + received).rpartition(b"\n")
+            acknowledged += reports.count(b'"error_code":200')
+    if acknowledged != sent:
+        raise MeasurementError(f"answered {reply.status}, and acknowledged {acknowledged} of {sent} records")
+    return Sent(acknowledged, time.perf_counter() - started, connections=1)
+
+
+def _headers(server: Server, workload: Workload) -> dict[str, str]:
+    return {"Content-Type": workload.content_type, **server.headers}
+
+
+def _session(server: Server, workload: Workload, timeout: float) -> aiohttp.ClientSession:
+    session = open_session(timeout, client_tls("tls", server.ca_file, None, None))
+    session.headers.update(_headers(server, workload))
+    return session

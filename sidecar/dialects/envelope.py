@@ -9,8 +9,9 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from msgspec import Meta, inspect
 
+from sidecar.codec.values import read_base64
 from sidecar.core import Format
-from sidecar.errors import Cause, Refused, RefusedRecord, quote, suggest
+from sidecar.errors import Cause, Misfit, Refused, RefusedRecord, quote, suggest
 from sidecar.framing import RESERVED_HEADERS
 
 T = TypeVar("T")
@@ -47,6 +48,14 @@ _TYPE_NAMES = {
 _COUNT_FIRST_BYTES = 256 * 1024
 
 
+class Unprocessable(Refused):
+    """Well-formed JSON that Confluent tells from other bad input, with a 422 and this code."""
+
+    def __init__(self, message: str, code: int = 422, cause: Cause = Cause.BAD_REQUEST) -> None:
+        super().__init__(message, cause)
+        self.code = code
+
+
 class EnvelopeReader(Generic[T]):
     """Keys and values stay text, because only the schema can say whether 0.10 is a float or a decimal."""
 
@@ -63,7 +72,7 @@ class EnvelopeReader(Generic[T]):
                 self._count_records(body)
             return self._decode(body)
         except msgspec.ValidationError as error:
-            raise Refused(self._explain(str(error))) from None
+            raise self._refusal(str(error)) from None
         except msgspec.DecodeError as error:
             raise Refused(_explain_broken_json(body, str(error)), Cause.BAD_JSON) from None
         except RecursionError:
@@ -71,7 +80,7 @@ class EnvelopeReader(Generic[T]):
 
     def check_count(self, records: int) -> None:
         if not records:
-            raise Refused("records: there are none; send at least one")
+            raise Unprocessable("records: there are none; send at least one")
         if records > self.max_records:
             raise Refused(
                 f"there are over {self.max_records} records (limits.max_records); send fewer in each request",
@@ -92,15 +101,15 @@ class EnvelopeReader(Generic[T]):
         with suppress(msgspec.ValidationError):  # the real reading says what is wrong
             msgspec.json.decode(body, type=msgspec.defstruct("Envelope", fields))
 
-    def _explain(self, message: str) -> str:
+    def _refusal(self, message: str) -> Refused:
         located = _WHERE.fullmatch(message)
         problem, path = located.groups() if located else (message, "")
         if unknown := _UNKNOWN_FIELD.fullmatch(problem):
             known = _fields_at(inspect.type_info(self._envelope), path)
             advice = suggest(unknown[1], known) or f"; the fields are {', '.join(known)}"
-            return f"{path or 'the request'}: unknown field {quote(unknown[1])}{advice}"
+            return Unprocessable(f"{path or 'the request'}: unknown field {quote(unknown[1])}{advice}")
         problem = re.sub(r"`([a-z| ]+)`", _spell_types, problem[:200]).replace("Object missing", "missing")
-        return f"{path.replace('[...]', '') or 'the request'}: {problem[0].lower()}{problem[1:]}"
+        return Refused(f"{path.replace('[...]', '') or 'the request'}: {problem[0].lower()}{problem[1:]}")
 
 
 def read_format(name: str | int | None, field: str) -> Format | None:
@@ -125,6 +134,13 @@ def checked_header_name(name: str, index: int) -> str:
             index, f".headers: {quote(name)} is reserved for naming a record's schema", Cause.BAD_REQUEST
         )
     return name
+
+
+def base64_header(name: str, value: str | None, index: int) -> tuple[str, bytes | None]:
+    try:
+        return checked_header_name(name, index), None if value is None else read_base64(value)
+    except Misfit as misfit:
+        raise RefusedRecord(index, misfit.under(name).located(".headers")) from None
 
 
 def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:

@@ -1,6 +1,8 @@
 """Every route, on the produce listener and on the management listener."""
 
-from functools import partial
+from collections.abc import Awaitable
+from functools import cache, partial
+from importlib.resources import files
 
 import orjson
 from aiohttp import web
@@ -8,12 +10,14 @@ from aiohttp import web
 from sidecar import metrics
 from sidecar.config import Settings
 from sidecar.core import Reply
-from sidecar.dialects import light4j
+from sidecar.dialects import confluent_v2, confluent_v3_reports, light4j
 from sidecar.pipeline.capacity import Capacity
 from sidecar.pipeline.produce import Pipeline
 from sidecar.web.access import Access, Caller
 from sidecar.web.describe import describe_topic
+from sidecar.web.metadata import Metadata
 from sidecar.web.produce import Producing
+from sidecar.web.records import Records
 from sidecar.web.router import Handler, Route, Target
 
 _OK = Reply(200, b"OK", "text/plain")
@@ -34,19 +38,24 @@ def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> li
             pipeline.writers.flush()
         return Reply(200, orjson.dumps(pipeline.cache.contents()))
 
+    async def openapi(request: web.BaseRequest, target: Target, caller: Caller) -> Reply:
+        return Reply(200, _openapi_document())
+
     return [
         Route("POST", "/producers/{topic}", one_topic, switches=("dryRun", "atomic")),
         Route("POST", "/producers", several_topics, switches=("dryRun", "atomic")),
         Route("GET", "/producers/{topic}", describe),
+        *_confluent_routes(settings, pipeline, access, producing),
+        Route("GET", "/openapi.json", openapi),
         Route("GET", "/admin/schema-cache", schema_cache),
         Route("DELETE", "/admin/schema-cache", schema_cache),
-        *management_routes(pipeline.capacity, public_metrics=False),
+        *management_routes(pipeline.capacity, own_port=False),
         Route("GET", "/health/{serviceId}", _fixed(_OK)),
         Route("GET", "/adm/health/{serviceId}", _fixed(_OK)),
     ]
 
 
-def management_routes(capacity: Capacity, *, public_metrics: bool = True) -> list[Route]:
+def management_routes(capacity: Capacity, *, own_port: bool = True) -> list[Route]:
     """No probe depends on the broker or the registry, because a sidecar's probes gate its whole pod."""
 
     def readiness(ready: Reply, draining: Reply) -> Handler:
@@ -58,11 +67,51 @@ def management_routes(capacity: Capacity, *, public_metrics: bool = True) -> lis
     async def prometheus(request: web.BaseRequest, target: Target, caller: Caller) -> Reply:
         return Reply(200, metrics.render(), "text/plain; version=0.0.4; charset=utf-8")
 
+    # Strimzi answered 204 beside its produce routes, and answers 200 since it has a port for probes.
+    up = Reply(200 if own_port else 204, b"")
     return [
+        Route("GET", "/healthy", _fixed(up), public=True),
+        Route("GET", "/ready", readiness(up, Reply(500, b"")), public=True),
         Route("GET", "/health/liveness", _fixed(_OK), public=True),
         Route("GET", "/health/readiness", readiness(_OK, Reply(400, b"ERROR", "text/plain")), public=True),
-        Route("GET", "/metrics", prometheus, public=public_metrics),
+        Route("GET", "/metrics", prometheus, public=own_port),
     ]
+
+
+def _confluent_routes(
+    settings: Settings, pipeline: Pipeline, access: Access, producing: Producing
+) -> list[Route]:
+    waiting = confluent_v2.Produce(settings.limits.max_records)
+    not_waiting = confluent_v2.ProduceAsync(settings.limits.max_records)
+    metadata = Metadata(pipeline.broker, access)
+    records = Records(settings, pipeline, access, producing)
+
+    def produce(request: web.BaseRequest, target: Target, caller: Caller) -> Awaitable[Reply]:
+        detached = "async" in target.switches and "dryRun" not in target.switches
+        return producing.handle(not_waiting if detached else waiting, request, target, caller)
+
+    v2, v3 = confluent_v2.refuse, confluent_v3_reports.refuse_request
+    switches = ("dryRun", "atomic", "async")
+    v3_records = "/v3/clusters/{cluster}/topics/{topic}/records"
+    return [
+        Route("POST", "/topics/{topic}", produce, v2, switches),
+        Route("POST", "/topics/{topic}/partitions/{partition}", produce, v2, switches),
+        Route("GET", "/topics", metadata.topics, v2),
+        Route("GET", "/topics/{topic}", metadata.topic, v2),
+        Route("GET", "/topics/{topic}/partitions", metadata.partitions, v2),
+        Route("GET", "/topics/{topic}/partitions/{partition}", metadata.partition, v2),
+        Route("GET", "/v3/clusters", metadata.clusters, v3),
+        Route("GET", "/v3/clusters/{cluster}", metadata.cluster, v3),
+        Route("POST", v3_records, records.one_or_stream, confluent_v3_reports.refuse, ("dryRun", "atomic")),
+        Route("POST", f"{v3_records}:batch", records.batch, v3),
+    ]
+
+
+@cache
+def _openapi_document() -> bytes:
+    import yaml
+
+    return orjson.dumps(yaml.safe_load(files(__package__).joinpath("openapi.yaml").read_bytes()))
 
 
 def _fixed(reply: Reply) -> Handler:

@@ -1,0 +1,132 @@
+"""The records of a v3 body, as they arrive."""
+
+import asyncio
+from time import monotonic
+
+from aiohttp import web
+from msgspec import Struct
+
+from sidecar.config import Limits
+from sidecar.dialects.concatenated import Splitter
+from sidecar.dialects.confluent_v3 import Item, oversized, read_records
+from sidecar.errors import Cause, Refused, SidecarError
+from sidecar.pipeline.capacity import Capacity, Claim
+from sidecar.web.body import body_pieces
+
+_RETRY_AFTER = 0.01  # seconds between tries for room
+_STALEMATE = 2.0
+
+
+class Arrival(Struct, gc=False):
+    items: list[Item]
+    text: bytes
+
+
+class Inbox:
+    """Reads no further than it is asked to, so TCP holds back a sender that is too fast."""
+
+    def __init__(self, request: web.BaseRequest, limits: Limits, capacity: Capacity) -> None:
+        self.ended = False
+        self.error: SidecarError | None = None  # why it ended, unless the body did
+        self.progress_at = monotonic()
+        self._begun = False
+        self._content = request.content
+        self._pieces = body_pieces(request)
+        self._next_piece: asyncio.Future[bytes | None] | None = None
+        self._splitter = Splitter()
+        self._limits = limits
+        self._capacity = capacity
+        self._held: Claim | None = None  # for a record that spans several pieces
+
+    @property
+    def midway(self) -> bool:
+        """Whether a record has begun and not ended."""
+        return bool(self._splitter.held)
+
+    async def receive(self, patience: float) -> Arrival | None:
+        """What the next piece of the body completes. None if that is nothing, or if none comes in time."""
+        try:
+            if self._next_piece is None and self._content.is_eof():
+                piece = await anext(self._pieces, None)
+            else:
+                # Cancelling a read would end the body, so one that is not done is kept for the next call.
+                self._next_piece = self._next_piece or asyncio.ensure_future(anext(self._pieces, None))
+                if not (await asyncio.wait([self._next_piece], timeout=patience))[0]:
+                    return None
+                piece, self._next_piece = self._next_piece.result(), None
+            text = bytes(self._splitter.held) if piece is None else await self._completed_by(piece)
+        except SidecarError as error:
+            self.end(error)
+            return None
+        items, broken = read_records(text, self._limits.max_body_bytes) if text else ([], None)
+        if broken or piece is None:
+            self.end(broken)
+        return Arrival(items, text) if items else None
+
+    def check_idle(self) -> None:
+        waited, limits = monotonic() - self.progress_at, self._limits
+        if self.midway and waited > limits.body_timeout:
+            problem = f"the record did not arrive within limits.body_timeout ({limits.body_timeout:g} s)"
+            raise Refused(problem, Cause.TOO_SLOW)
+        if not self.midway and waited > limits.idle_timeout:
+            raise Refused(
+                f"nothing arrived within limits.idle_timeout ({limits.idle_timeout:g} s)", Cause.TOO_SLOW
+            )
+
+    def end(self, error: SidecarError | None) -> None:
+        if not self.ended:
+            self.ended, self.error = True, error
+
+    async def discard_rest(self) -> None:
+        """A caller that reads nothing until it has sent everything must be let finish."""
+        self.close()
+        if self._next_piece is not None:
+            await asyncio.wait([self._next_piece])
+        try:
+            while await self._content.readany():
+                pass
+        except Exception:  # aiohttp hands on whatever broke the connection or the chunking
+            return
+
+    def close(self) -> None:
+        self._splitter.held.clear()
+        self._release_held()
+        if (
+            self._next_piece is not None
+            and not self._next_piece.cancel()
+            and not self._next_piece.cancelled()
+        ):
+            self._next_piece.exception()
+
+    async def _completed_by(self, piece: bytes) -> bytes:
+        before = len(self._splitter.held)
+        text = self._splitter.feed(piece)
+        self._begun = self._begun or bool(text) or self.midway
+        if text or (self._begun and not before):  # blank lines keep a stream open, once it has begun
+            self.progress_at = monotonic()
+        if text:
+            self._release_held()
+        elif before:
+            if before + len(piece) > self._limits.max_body_bytes:
+                raise oversized(self._limits.max_body_bytes)
+            self._held = self._held or Claim(self._capacity)
+            await grow_patiently(self._capacity, self._held, len(piece), 0)
+        return text
+
+    def _release_held(self) -> None:
+        if self._held is not None:
+            self._held.release()
+            self._held = None
+
+
+async def grow_patiently(capacity: Capacity, claim: Claim, size: int, records: int) -> None:
+    """A stream waits for room where a request would be refused."""
+    started = monotonic()
+    while True:
+        try:
+            return claim.grow(size, records)
+        except Refused:
+            # With no records to be answered, the room is held by unfinished bodies, which may be waiting too.
+            if monotonic() - started > (capacity.limits.body_timeout if capacity.records else _STALEMATE):
+                raise
+        await asyncio.sleep(_RETRY_AFTER)

@@ -35,6 +35,7 @@ _HELPERS = emit_leaves.HELPERS | {
 _MOST_INLINED = 600
 _DEEPEST_INLINED = 5
 _UNCOUNTED_FILL = 64  # bytes of defaults in one record
+_FILL_PER_FIELD = 4  # charged beside its bytes, since even an empty default takes time
 _BAD_DEFAULT = "missing, and its default in the schema does not fit its type; send the field"
 
 
@@ -146,11 +147,11 @@ class Emitter:
                     source.line(f"{member} = {value}{read}")
             source.line(f"except KeyError: {self._refuse_members(node, value)} from None")
 
-        fill = sum(len(self._defaults.of(field) or b"") + 1 for field in node.fields if not field.required)
-        counted = fill > _UNCOUNTED_FILL
+        fill = sum(len(self._defaults.of(field) or b"") + 1 for field in fields if not field.required)
+        counted = fill > _UNCOUNTED_FILL or len(node.fields) > MAX_FIELDS
         if counted:
             nulls = sum(not field.required for field in fields) - stand_ins.count(MISSING)
-            source.line(f"state.fill({nulls})")
+            source.line(f"state.fill({nulls * _FILL_PER_FIELD})")
         parts: list[str] = []
         for index, (field, member) in enumerate(zip(fields, members, strict=True)):
             inner = shape.inner[index] if shape else None
@@ -173,7 +174,7 @@ class Emitter:
                 source.line(f"raise Misfit({_BAD_DEFAULT!r})")
                 return names
             if counted:
-                source.line(f"state.filled_bytes += {len(default) + 1}")
+                source.line(f"state.filled_bytes += {len(default) + _FILL_PER_FIELD}")
                 if len(default) > _UNCOUNTED_FILL:
                     source.line("state.fill(0)")
             assign_all(source, names, [source.constant(default, "default")])

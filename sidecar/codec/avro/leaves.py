@@ -17,7 +17,7 @@ from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.varints import SMALL, with_length, write_long
 from sidecar.codec.values import expected, read_base64
 from sidecar.core import BytesEncoding
-from sidecar.errors import Misfit
+from sidecar.errors import BadSchema, Misfit, quote
 
 Leaf = Callable[[Any], bytes]
 
@@ -152,6 +152,10 @@ def _could_be_base64(text: str) -> bool:
 
 def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
     scale, size, fixed = node.scale, node.size, node.kind == "fixed"
+    if size > MAX_DECIMAL_DIGITS:  # each short number would be padded to this size
+        raise BadSchema(
+            f"the Avro schema's decimal {quote(node.name)} is over {MAX_DECIMAL_DIGITS} bytes long"
+        )
     digits = min(node.precision, MAX_DECIMAL_DIGITS)
     limit, whole_digits = 10**digits, digits - scale
     what = f"a decimal of at most {digits} digits, {scale} of them after the point"

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from random import Random
 from uuid import UUID
 
+from sidecar.codec.avro.leaves import NANOS_PER_UNIT
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.unions import only_branch, sure_holders
 from sidecar.codec.values import MAX_DEPTH
@@ -123,4 +124,5 @@ class _Sampler:
             return moment.date().isoformat()
         if logical.startswith("time-"):
             return moment.time().isoformat("milliseconds")
-        return moment.isoformat("T", "milliseconds") + ("" if logical.startswith("local") else "Z")
+        nanos = (moment - datetime(1970, 1, 1)) // timedelta(microseconds=1) * 1000
+        return nanos // NANOS_PER_UNIT[logical.rpartition("-")[2]]

@@ -20,8 +20,8 @@ class State:
         self.filled_bytes += size
         if self.filled_bytes > MAX_FILLED_BYTES:
             raise Decisive(
-                f"the defaults of missing fields add more than {MAX_FILLED_BYTES} bytes to this request; "
-                "send fewer records at a time"
+                f"the defaults of missing fields would add too much to this request (the limit is about "
+                f"{MAX_FILLED_BYTES >> 20} MiB); send fewer records at a time"
             )
 
 

@@ -160,7 +160,8 @@ class Chooser:
         for branch in self._objects:
             if branch.is_map or (branch.names.issuperset(value) and value.keys() >= branch.required):
                 plain.append(branch)
-        if self._ignore_unknown and not plain and not tagged:  # a tag is never dropped as an unknown field
+        # A tag is never dropped as an unknown field, even one with the wrong namespace.
+        if self._ignore_unknown and not plain and not (len(value) == 1 and self._looks_like_tag(*value)):
             plain = [branch for branch in self._objects if value.keys() >= branch.required]
         if len(plain) == 1 and not tagged:
             return plain[0].index + plain[0].write(value, state, depth)
@@ -170,6 +171,9 @@ class Chooser:
             return self._try_each(value, tagged, plain, state, depth)
         finally:
             state.outcomes = outer
+
+    def _looks_like_tag(self, key: str) -> bool:
+        return key.rpartition(".")[2] in self._tags
 
     def _try_each(
         self, value: dict[str, Any], tagged: Sequence[_Branch], plain: list[_Branch], state: State, depth: int

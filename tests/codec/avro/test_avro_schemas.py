@@ -49,6 +49,7 @@ def doubling(levels, field):
         (json.dumps(record("R", a=enum("E", "A"), b=enum("E", "A"))), "defined twice"),
         (json.dumps(record("int")), "cannot be named"),
         (json.dumps(enum("E", "A", "A")), "appears twice"),
+        (json.dumps(fixed(2**30, logicalType="decimal", precision=9)), "bytes long"),
         (json.dumps(fixed(-1)), '"size"'),
         (json.dumps(["int", logical("int", "date")]), "appears twice"),
         ('["int",["null"]]', "another union"),

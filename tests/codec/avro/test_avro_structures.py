@@ -161,6 +161,7 @@ def test_ignoring_unknown_fields_never_drops_a_tag_or_a_field_that_a_branch_know
     spec = array(["null", LOOSE])
     assert encode(spec, '[{"Loose":{"size":1}}]', ignore_unknown_fields=True) == b"\x02\x02\x02\x02\x00"
     assert "Loose.size" in refusal(spec, '[{"Loose":{"size":"x"}}]', ignore_unknown_fields=True)
+    assert "names none" in refusal(spec, '[{"old.Loose":{"size":1}}]', ignore_unknown_fields=True)
     assert encode([LOOSE, CARD], '{"cents":1}', ignore_unknown_fields=True) == b"\x02\x02"
 
 

@@ -20,23 +20,23 @@ _dump = msgspec.json.Encoder(decimal_format="number").encode
 
 def standalone_text(schema: Schema) -> str:
     """The schema with its references inlined, and every attribute but `doc`."""
-    return _dump(_spell(parse(schema), lambda part: part.properties, namespaces=True)).decode()
+    return _dump(spell(parse(schema), lambda part: part.properties, namespaces=True)).decode()
 
 
 def meaning(schema: Schema) -> str:
     """The Parsing Canonical Form plus logical types, which a fingerprint leaves out."""
-    return _dump(_spell(parse(schema), _logical_type)).decode()
+    return _dump(spell(parse(schema), _logical_type)).decode()
 
 
 def fingerprint(schema: Schema) -> bytes:
     """CRC-64-AVRO of the Parsing Canonical Form, in the byte order of single-object encoding."""
     table, crc = _crc_table(), _EMPTY_FINGERPRINT
-    for byte in _dump(_spell(parse(schema), lambda part: {})):
+    for byte in _dump(spell(parse(schema), lambda part: {})):
         crc = crc >> 8 ^ table[(crc ^ byte) & 255]
     return crc.to_bytes(8, "little")
 
 
-def _spell(root: Node, attributes: Attributes, *, namespaces: bool = False) -> Any:
+def spell(root: Node, attributes: Attributes, *, namespaces: bool = False) -> Any:
     """The schema as JSON values in canonical order, with each named type defined where it is first used."""
     defined: set[Node] = set()
 

@@ -11,11 +11,14 @@ from itertools import cycle
 from pathlib import Path
 
 import aiohttp
+from yarl import URL
 
 from benchmarks.results import MeasurementError
 from benchmarks.servers import Server
 from benchmarks.workload import Workload
-from sidecar.http_client import client_tls, open_session
+from sidecar.bench.client import connect
+from sidecar.bench.load import Load
+from sidecar.http_client import client_tls
 
 _TIMEOUT_SECONDS = 30
 
@@ -72,6 +75,22 @@ def saturate(server: Server, workload: Workload, seconds: int) -> Sent:
     )
 
 
+async def paced(server: Server, workload: Workload, seconds: float, rate: float | None) -> Sent:
+    """A fixed rate of requests, with latency counted from the schedule; with no rate, one lone caller."""
+    load = Load(seconds, 1 if rate is None else workload.connections, rate)
+    async with _session(server, workload, _TIMEOUT_SECONDS) as session:
+        tally = await load.run(session, URL(server.url + workload.path), workload.bodies)
+    for status, failure in tally.failures.items():
+        raise MeasurementError(f"{failure.requests} requests failed ({status}): {failure.first_error}")
+    return Sent(
+        tally.acknowledged * workload.cell.batch,
+        tally.seconds,
+        load.concurrency,
+        p50_ms=tally.latencies.percentile_ms(50),
+        p99_ms=tally.latencies.percentile_ms(99),
+    )
+
+
 async def stream(server: Server, workload: Workload, seconds: float, max_records: int | None = None) -> Sent:
     """One request whose body goes on until the time or the count is reached, while its reports are read."""
     started = time.perf_counter()
@@ -104,6 +123,4 @@ def _headers(server: Server, workload: Workload) -> dict[str, str]:
 
 
 def _session(server: Server, workload: Workload, timeout: float) -> aiohttp.ClientSession:
-    session = open_session(timeout, client_tls("tls", server.ca_file, None, None))
-    session.headers.update(_headers(server, workload))
-    return session
+    return connect(_headers(server, workload), client_tls("tls", server.ca_file, None, None), timeout)

@@ -10,8 +10,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import jwt
 import trustme
 import yaml
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from benchmarks.results import BARE_ECHO, US
 from benchmarks.workload import Workload
@@ -49,6 +52,8 @@ def sidecar(workload: Workload, variables: dict[str, str]) -> Iterator[Server]:
         headers, ca_file = {}, None
         if cell.feature == "tls":
             settings["tls"], ca_file = _certificate(folder)
+        elif cell.feature == "jwt":
+            settings["auth"], headers = _token(folder)
         elif cell.feature == "audit":
             settings["audit"] = {"target": "topic", "topic": f"{workload.topic}-audit"}
             topics.create(f"{workload.topic}-audit")
@@ -115,3 +120,18 @@ def _certificate(folder: Path) -> tuple[dict[str, str], str]:
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(cert_file)
     authority.cert_pem.write_to_path(ca_file)
     return {"cert_file": cert_file}, ca_file
+
+
+def _token(folder: Path) -> tuple[dict[str, object], dict[str, str]]:
+    """The auth settings, and the headers of a caller that keeps its RS256 token, as callers do."""
+    key, file = rsa.generate_private_key(65537, 2048), folder / "issuer.pem"
+    file.write_bytes(key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+    claims = {
+        "iss": "issuer",
+        "aud": "sidecar",
+        "sub": "bench",
+        "scope": "kafka:w",
+        "exp": int(time.time()) + 86_400,
+    }
+    settings = {"jwt": {"key_file": str(file), "issuer": claims["iss"], "audience": claims["aud"]}}
+    return settings, {"Authorization": f"Bearer {jwt.encode(claims, key, 'RS256')}"}

@@ -1,0 +1,166 @@
+"""Finding and compiling the schema that a prefix names, once for each."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+from cachetools import LRUCache, TTLCache
+
+from sidecar import codec, framing
+from sidecar.config import RegistrySettings
+from sidecar.core import Format, Schema, SchemaRef
+from sidecar.decoder.decoded import Decoded
+from sidecar.errors import BadSchema, Refused, Unavailable
+from sidecar.schemas.folder import SchemaFolder, file_name
+
+FAILURE_MAX_AGE = 5.0  # seconds before a schema that could not be had is looked for again
+_CACHE_BYTES = 32 * 1024 * 1024  # of schema text
+_ENTRY_BYTES = 4096
+
+
+class Reader:
+    """Reads the payloads of one schema."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self._compiled: dict[tuple[int, ...], tuple[Callable[[bytes], object], str | None]] = {}
+        self._broken: str | None = None
+
+    def read(self, payload: bytes, decoded: Decoded) -> None:
+        decoded.schema, decoded.format = self.schema, self.schema.format
+        confluent = decoded.framing == "confluent"
+        indexes: tuple[int, ...] = ()
+        if confluent and self.schema.format is Format.PROTOBUF:
+            indexes, payload = framing.split_message_indexes(payload)
+        if indexes not in self._compiled:
+            self._compiled[indexes] = self._compile(indexes, confluent)
+        decode, decoded.message = self._compiled[indexes]
+        decoded.data = decode(payload)
+
+    def _compile(
+        self, indexes: tuple[int, ...], confluent: bool
+    ) -> tuple[Callable[[bytes], object], str | None]:
+        schema, module = self.schema, codec.for_format(self.schema.format)
+        if self._broken is not None:
+            raise BadSchema(self._broken)
+        try:
+            if schema.format is Format.AVRO:
+                from sidecar.codec import avro
+
+                return avro.compile_decoder(schema, bare_bytes=confluent), None
+            if schema.format not in (Format.PROTOBUF, Format.PROTOBUF_NATIVE):
+                return module.compile_decoder(schema, indexes), None
+            from sidecar.codec.protobuf.descriptors import messages_of
+
+            messages = messages_of(schema)
+        except BadSchema as error:
+            self._broken = error.message
+            raise
+        return module.compile_decoder(schema, indexes), messages.at(indexes).full_name
+
+
+class Readers:
+    """Raises ValueError or Refused for a schema that cannot be had, and Unavailable in an outage."""
+
+    def __init__(self, registry: RegistrySettings, folder: SchemaFolder) -> None:
+        self._registry = registry
+        self._folder = folder
+        self._found: LRUCache[Hashable, tuple[Reader, int]] = LRUCache(_CACHE_BYTES, _cost)
+        self._failed: TTLCache[Hashable, tuple[tuple[bool, str], int]] = TTLCache(
+            _CACHE_BYTES, FAILURE_MAX_AGE, getsizeof=_cost
+        )
+        if registry.url:
+            from sidecar.schemas.registry import RegistryClient
+
+            RegistryClient(registry)  # refuses bad settings now, and not at the first record
+
+    def of(self, schema: Schema) -> Reader:
+        return self._once(schema, lambda: schema)
+
+    def by_id(self, id: int) -> Reader:
+        return self._once(id, lambda: self._folder.find(SchemaRef(id=id)) or self._fetch(id))
+
+    def by_fingerprint(self, fingerprint: bytes, embedded: bytes | None) -> Reader:
+        if embedded is None:
+            return self._once(fingerprint, lambda: self._from_folder(fingerprint))
+        # Fingerprints ignore logical types, so only the header itself tells two embedded schemas apart.
+        return self._once((fingerprint, embedded), lambda: _inflated(fingerprint, embedded), len(embedded))
+
+    def _once(self, key: Hashable, find: Callable[[], Schema], key_bytes: int = 0) -> Reader:
+        if found := self._found.get(key):
+            return found[0]
+        if failed := self._failed.get(key):
+            outage, message = failed[0]
+            raise Unavailable(message) if outage else ValueError(message)
+        try:
+            reader = Reader(find())
+        except (ValueError, Refused, Unavailable) as error:
+            self._failed[key] = (isinstance(error, Unavailable), str(error)), key_bytes
+            raise
+        self._found[key] = reader, key_bytes + len(reader.schema.text)
+        return reader
+
+    def _fetch(self, id: int) -> Schema:
+        if not self._registry.url:
+            raise ValueError(f"schema id {id} needs a registry, or a schema folder that has this id")
+        # The caller's thread may already be running an event loop. Registries' ids are signed 32-bit numbers.
+        with ThreadPoolExecutor(1) as thread:
+            schema = thread.submit(asyncio.run, _ask(self._registry, id)).result() if id < 2**31 else None
+        if schema is None:
+            raise ValueError(f"the registry has no schema with id {id}")
+        return schema
+
+    def _from_folder(self, fingerprint: bytes) -> Schema:
+        from sidecar.codec import avro
+
+        schemas = self._by_fingerprint.get(fingerprint)
+        if schemas is None:
+            raise ValueError(
+                f"the fingerprint {fingerprint.hex()} needs a schema folder that has its schema, "
+                "or the record's headers if it was embedded"
+            )
+        if len(set(map(avro.meaning, schemas))) > 1:
+            raise ValueError(
+                f"{' and '.join(map(file_name, schemas))} share the fingerprint {fingerprint.hex()} but "
+                "differ in logical types; keep only the one that the writer used"
+            )
+        return schemas[0]
+
+    @cached_property
+    def _by_fingerprint(self) -> dict[bytes, list[Schema]]:
+        from sidecar.codec import avro
+
+        found: dict[bytes, list[Schema]] = {}
+        for schema in self._folder:
+            if schema.format is Format.AVRO:
+                try:
+                    found.setdefault(avro.fingerprint(schema), []).append(schema)
+                except BadSchema as error:
+                    raise BadSchema(f"{file_name(schema)} in the schema folder: {error.message}") from None
+        return found
+
+
+def _cost(entry: tuple[object, int]) -> int:
+    return min(_CACHE_BYTES, _ENTRY_BYTES + entry[1])
+
+
+async def _ask(settings: RegistrySettings, id: int) -> Schema | None:
+    from sidecar.schemas.registry import RegistryClient
+
+    client = RegistryClient(settings)
+    try:
+        return await client.fetch(SchemaRef(id=id))
+    finally:
+        await client.close()
+
+
+def _inflated(fingerprint: bytes, embedded: bytes) -> Schema:
+    from sidecar.codec import avro
+
+    schema = Schema(Format.AVRO, framing.read_embedded_schema(embedded))
+    if (its_own := avro.fingerprint(schema)) != fingerprint:
+        raise ValueError(
+            f"the embedded schema has the fingerprint {its_own.hex()}, but the record has {fingerprint.hex()}"
+        )
+    return schema

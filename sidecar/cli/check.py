@@ -1,0 +1,199 @@
+import sys
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+
+import click
+import uvloop
+from msgspec.structs import replace
+
+from sidecar import app
+from sidecar.cli.options import SERVICES, with_settings
+from sidecar.cli.terminal import quieten_logs, reason
+from sidecar.config import Settings
+from sidecar.core import SCHEMALESS, Broker, Format, Messages, Registry, SchemaRef, Side
+from sidecar.errors import Cause, ConfigError, Refused, SidecarError, quote
+from sidecar.pipeline import folder_check
+from sidecar.pipeline.compiled import folder_meanings
+from sidecar.pipeline.writers import Writers
+from sidecar.schemas.cache import SchemaCache
+from sidecar.schemas.folder import SchemaFolder, load_folder
+from sidecar.web.access import Access
+from sidecar.web.tls import server_tls
+
+_COLOURS = {"ok": "green", "warn": "yellow", "skip": "yellow", "FAIL": "red"}
+
+
+@click.command("check")
+@click.argument("topics", nargs=-1, metavar="[TOPIC]...")
+@with_settings("host", "port", *SERVICES)
+def command(settings: Settings, topics: tuple[str, ...]) -> None:
+    """Try the configuration, the broker, the registry and the schemas.
+
+    Also tries each TOPIC, or else those that the configuration names. Writes nothing, and binds no port.
+    """
+    quieten_logs(settings)
+    checks = Checks(settings)
+    uvloop.run(checks.run(list(dict.fromkeys(topics or settings.topics))))
+    if checks.problems:
+        click.echo(f"\n{checks.problems} to fix.")
+        sys.exit(1)
+
+
+class Checks:
+    def __init__(self, settings: Settings) -> None:
+        self.problems = 0
+        self._creates_topics = settings.kafka.create_topics
+        # Asking about a topic must not create it.
+        self._settings = replace(settings, kafka=replace(settings.kafka, create_topics=False))
+        self._opened = AsyncExitStack()
+
+    async def run(self, topics: list[str]) -> None:
+        settings = self._settings
+        async with self._opened:
+            await self._configuration()
+            broker = await self._broker()
+            before = self.problems
+            registry = await self._registry(topics[0] if topics else "sidecar-check")
+            folder = await self._folder(registry)
+            cache = SchemaCache(registry, folder) if self.problems == before else None
+            for topic in topics:
+                await self._topic(broker, topic)
+                await self._schemas(cache, topic)
+            if settings.audit.target == "topic":
+                await self._topic(broker, settings.audit.topic)
+
+    def _say(self, verdict: str, about: str, text: str) -> None:
+        self.problems += verdict == "FAIL"
+        click.echo(f"{click.style(verdict.ljust(4), fg=_COLOURS[verdict])}  {about}: {text}")
+
+    @contextmanager
+    def _trying(self, about: str) -> Iterator[None]:
+        try:
+            yield
+        except (ConfigError, SidecarError) as error:
+            self._say("FAIL", about, reason(error))
+
+    async def _configuration(self) -> None:
+        settings = self._settings
+        with self._trying("configuration"):
+            await Access(settings).close()
+            self._say("ok", "configuration", f"would listen on {settings.host}, port {settings.listen_port}")
+        with self._trying("tls"):
+            if server_tls(settings.tls):
+                self._say("ok", "tls", "the certificate and its key load")
+
+    async def _broker(self) -> Broker | None:
+        with self._trying("broker"):
+            broker = app.open_broker(self._settings)
+            self._opened.push_async_callback(broker.close)
+            await broker.start()
+            self._say("ok", "broker", f"cluster {quote(await broker.cluster_id())} answers")
+            return broker
+        return None
+
+    async def _registry(self, topic: str) -> Registry | None:
+        with self._trying("registry"):
+            registry = app.open_registry(self._settings)
+            if registry is None:
+                self._say("skip", "registry", "none is named (--registry URL)")
+                return None
+            self._opened.push_async_callback(registry.close)
+            # The sidecar may be allowed only its own topics' subjects, so it asks for one, not for a list.
+            with suppress(Refused):  # an answer about that subject, which its topic's line reports
+                await registry.fetch(SchemaRef(subject=registry.subject(topic, "value")))
+            self._say("ok", "registry", "answers")
+            return registry
+        return None
+
+    async def _folder(self, registry: Registry | None) -> SchemaFolder:
+        about = "schema folder"
+        if self._settings.schemas is None:
+            return SchemaFolder()
+        with self._trying(about):
+            folder = load_folder(self._settings.schemas)
+            folder_check.compile_all(folder)
+            folder_meanings(folder)
+            contradictions = await folder_check.contradictions(folder, registry) if registry else {}
+            for contradiction in contradictions.values():
+                self._say("FAIL", about, contradiction)
+            if not (count := len(list(folder))):
+                self._say("warn", about, "holds no schemas; name each file like orders-value.v1.avsc")
+            elif not contradictions:
+                agrees = " and agree with the registry" if registry else ""
+                self._say("ok", about, f"all schemas ({count}) compile{agrees}")
+            return folder
+        return SchemaFolder()
+
+    async def _topic(self, broker: Broker | None, topic: str) -> None:
+        about = f"topic {topic}"
+        if broker is None:
+            return self._say("skip", about, "needs the broker")
+        with self._trying(about):
+            try:
+                await broker.check(Messages(topic, [], []))
+            except Refused as error:
+                if error.cause is not Cause.UNKNOWN_TOPIC or not self._creates_topics:
+                    raise
+                return self._say("warn", about, "does not exist; the broker will be asked to create it")
+            await _require_write_access(self._settings, topic)
+            self._say("ok", about, "exists")
+        return None
+
+    async def _schemas(self, cache: SchemaCache | None, topic: str) -> None:
+        if cache is None:
+            return self._say("skip", f"topic {topic} schemas", "need the registry and the schema folder")
+        writers = Writers(self._settings, cache)
+        for side in ("key", "value"):
+            about = f"topic {topic} {side}"
+            with self._trying(about):
+                subject = cache.subject(topic, side)
+                by_topic = self._settings.topic(topic).strategy(side) == "topic_name"
+                if by_topic and subject is not None and await cache.latest(topic, subject, 0):
+                    self._say("ok", about, await self._latest_schema(writers, topic, side))
+                elif side == "value":
+                    verdict, text = self._without_schema(cache, topic, subject)
+                    self._say(verdict, about, text)
+        return None
+
+    async def _latest_schema(self, writers: Writers, topic: str, side: Side) -> str:
+        """Takes the steps of a request that names no schema, up to its first record."""
+        schema = (await writers.choose((topic, side, SchemaRef(), None, None), fresh=True)).schema
+        assert schema is not None
+        id = "" if schema.id is None else f", id {schema.id}"
+        return (
+            f"version {schema.version} of {quote(schema.subject or '')} ({schema.format}{id}) can be written"
+        )
+
+    def _without_schema(self, cache: SchemaCache, topic: str, subject: str | None) -> tuple[str, str]:
+        own = self._settings.topic(topic)
+        if own.framing == "fingerprint" and not any(schema.format is Format.AVRO for schema in cache.folder):
+            return "FAIL", "the fingerprint framing needs Avro schemas in the schema folder (--schemas DIR)"
+        if own.framing in ("fingerprint", "embedded") and own.value_format in ("jsonschema", "protobuf"):
+            return (
+                "FAIL",
+                f"the {own.framing} framing is for Avro only, but value_format is {own.value_format}",
+            )
+        if own.value_subject_strategy != "topic_name":
+            return "ok", f"each request's schema picks its subject ({own.value_subject_strategy})"
+        if own.value_format and own.value_format.upper() in SCHEMALESS:
+            return "ok", f"schemaless {own.value_format}"
+        lacks = f"subject {quote(subject or topic)} has no schema"
+        if own.framing != "confluent" or (own.auto_register and cache.registry is not None):
+            return "ok", f"{lacks}, so each request must bring its schema's text"
+        if own.value_format:
+            return (
+                "FAIL",
+                f"{lacks}, but value_format is {own.value_format}; register one, or add it to the folder",
+            )
+        return "warn", (
+            f"{lacks}, so a request that names no format or subject is refused; "
+            f"register a schema, or set topics.{topic}.value_format"
+        )
+
+
+async def _require_write_access(settings: Settings, topic: str) -> None:
+    """The one check that the Broker seam does not offer."""
+    if settings.kafka.servers:
+        from sidecar.brokers.kafka.permissions import require_write_access
+
+        await require_write_access(settings.kafka, topic)

@@ -1,7 +1,10 @@
 import datetime
 import ipaddress
 import logging
+import shlex
 import tempfile
+import time
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -12,10 +15,15 @@ from msgspec.structs import replace
 
 from sidecar import app
 from sidecar.brokers.kafka.broker import KafkaBroker
+from sidecar.brokers.stored import Stored
+from sidecar.cli.terminal import print_bytes
 from sidecar.config import KafkaSettings, Settings
 from sidecar.config.access import TlsSettings
+from sidecar.core import Messages, Receipt
+from sidecar.decoder import Decoder
+from sidecar.decoder.lines import Lines
 from sidecar.logs import log_as_json
-from sidecar.schemas.folder import SchemaFolder, load_folder
+from sidecar.schemas.folder import SchemaFolder, load_folder, save_schema
 
 EXAMPLE_SCHEMAS = Path(__file__).parent.parent / "examples"
 
@@ -29,7 +37,7 @@ EXAMPLE_SCHEMAS = Path(__file__).parent.parent / "examples"
 def command(port: int | None, schemas: str | None, tls: bool) -> None:
     """Try the sidecar on a built-in, in-memory Kafka."""
     log_as_json("warning")
-    folder = _with_ids(load_folder(schemas or EXAMPLE_SCHEMAS))
+    folder = load_folder(schemas or EXAMPLE_SCHEMAS)
     # The embedded cluster lives as long as the client that started it.
     cluster = Producer({"test.mock.num.brokers": 1, "logger": logging.getLogger(__name__), "log_level": 3})
     servers = tuple(
@@ -39,47 +47,75 @@ def command(port: int | None, schemas: str | None, tls: bool) -> None:
         settings = Settings(
             port=port,
             kafka=KafkaSettings(servers=servers, create_topics=True),
-            schemas=schemas,
+            schemas=str(_copy_with_ids(folder, Path(scratch, "schemas"))),
             tls=_self_signed(Path(scratch)) if tls else TlsSettings(),
         )
-        uvloop.run(_serve(settings, folder))
+        uvloop.run(_serve(settings, examples=schemas is None))
 
 
-async def _serve(settings: Settings, folder: SchemaFolder) -> None:
-    broker = KafkaBroker(
-        settings.kafka, read_configs=False
-    )  # the embedded cluster does not answer admin calls
-    async with app.running(settings, broker, folder) as (_, url):
-        click.echo(_welcome(settings, folder, url.replace("127.0.0.1", "localhost")))
+async def _serve(settings: Settings, *, examples: bool) -> None:
+    folder = load_folder(settings.schemas)
+    # The embedded cluster does not answer admin calls.
+    broker = KafkaBroker(settings.kafka, read_configs=False)
+    async with app.running(settings, broker, folder) as (pipeline, url):
+        pipeline.observers.append(partial(_show, Lines(Decoder(schemas=folder))))
+        click.echo(_welcome(settings, folder, url.replace("127.0.0.1", "localhost"), examples))
         await app.until_signalled()
 
 
-def _welcome(settings: Settings, folder: SchemaFolder, url: str) -> str:
+def _show(lines: Lines, messages: Messages, receipt: Receipt) -> None:
+    now = time.time_ns() // 1_000_000  # the embedded cluster's reports carry no real time
+    landed = (
+        Stored(
+            messages.topic,
+            receipt.partitions[index],
+            receipt.offsets[index],
+            (messages.timestamps[index] if messages.timestamps else None) or now,
+            messages.keys[index],
+            value,
+            messages.headers[index] if messages.headers else [],
+        )
+        for index, value in enumerate(messages.values)
+        if index not in receipt.failures
+    )
+    print_bytes(b"".join(map(lines.of, landed)))
+
+
+def _welcome(settings: Settings, folder: SchemaFolder, url: str, examples: bool) -> str:
     curl = "curl -k" if settings.tls.cert_file else "curl"
     topics = sorted(
         {s.subject.removesuffix("-value") for s in folder if s.subject and s.subject.endswith("-value")}
     )
-    if settings.schemas is None:
+    if examples:
+        topic = "test1"
         request = """{"records":[{"key":"alice","value":{"count":2}}],"valueSchemaId":13}"""
-        attempt = f"{curl} {url}/producers/test1 -H 'Content-Type: application/json' -d '{request}'"
+        attempt = f"{curl} {url}/producers/{topic} -H 'Content-Type: application/json' -d '{request}'"
     else:
-        attempt = f"{curl} {url}/producers/{topics[0] if topics else 'test'}"
+        topic = topics[0] if topics else "test"
+        attempt = f"{curl} {shlex.quote(f'{url}/producers/{topic}')}"
+    kafka = settings.kafka.servers[0]
+    tail = shlex.join(["sidecar", "tail", topic, "--kafka", kafka, "--schemas", str(settings.schemas)])
     return (
-        f"Listening on {url}, with an in-memory Kafka at {settings.kafka.servers[0]}.\n"
+        f"Listening on {url}, with an in-memory Kafka at {kafka}.\n"
         "Nothing is kept: records are gone when this stops.\n"
         f"Topics with schemas: {', '.join(topics) or 'none'}. GET /producers/<topic> gives an example "
         "for each.\n\n"
-        f"Try:\n  {attempt}\n\nRecords appear below as they land. Ctrl-C stops."
+        f"Try:\n  {attempt}\n\nRead the topic back:\n  {tail}\n\n"
+        "Records appear below as they land. Ctrl-C stops."
     )
 
 
-def _with_ids(folder: SchemaFolder) -> SchemaFolder:
-    """There is no registry to hand out ids, so schemas that lack one get the next that is free."""
+def _copy_with_ids(folder: SchemaFolder, copy: Path) -> Path:
+    """There is no registry to hand out ids, so schemas that lack one get the next that is free.
+
+    Readers need those ids too, and find them in the copy.
+    """
     taken = {schema.id for schema in folder}
     free = (id for id in count(1) if id not in taken)
-    return SchemaFolder(
-        [replace(schema, id=next(free)) if schema.id is None else schema for schema in folder]
-    )
+    copy.mkdir()
+    for schema in folder:
+        save_schema(copy, replace(schema, id=next(free)) if schema.id is None else schema)
+    return copy
 
 
 def _self_signed(folder: Path) -> TlsSettings:

@@ -83,7 +83,7 @@ class Encoder:
             return None
         question: Question = batch.topic, side, ref, batch.bytes_encoding, batch.default_bytes_encoding
         if writer := self._writers.recent.get(question):
-            metrics.cache_lookups["recent",] += 1
+            metrics.cache_lookups["hit",] += 1
         else:
             writer = await self._writers.choose(question, register=register)
         start = size = 0

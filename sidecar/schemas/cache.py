@@ -5,6 +5,7 @@ from time import monotonic
 
 from cachetools import LRUCache, TTLCache
 
+from sidecar import metrics
 from sidecar.core import Registry, Schema, SchemaRef, Side
 from sidecar.schemas.folder import SchemaFolder
 from sidecar.schemas.latest import RECHECK_INTERVAL, Latest
@@ -32,6 +33,7 @@ class SchemaCache:
         known = self.folder.find(ref)
         if self.registry is None or (known and (known.id is not None or not need_id)):
             return known
+        metrics.cache_lookups["hit" if ref in self._pinned else "miss",] += 1
         if ref in self._pinned:
             return self._pinned[ref][0]
         if ref in self._unknown_texts and not register:

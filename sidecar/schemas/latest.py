@@ -33,6 +33,7 @@ class Latest:
 
     async def now(self, *, has_stand_in: bool) -> None:
         """Waits for a lookup that starts after this call. Raises if that fails with nothing to stand in."""
+        metrics.cache_lookups["miss",] += 1
         lookup = self._look_up()
         patience = None
         if self.seen or has_stand_in:
@@ -48,13 +49,14 @@ class Latest:
     async def within(self, max_age: float, *, has_stand_in: bool) -> None:
         """Waits only if nothing usable is known; what has aged is refreshed in the background."""
         self._used_at = monotonic()
-        if self.schema is None:
-            if not self._watching:
-                await self.now(has_stand_in=has_stand_in)
-                if self.schema is None and not self._watching:
-                    self._watching = True
-                    spawn(self._watch())
-        elif self._used_at - self.checked_at > max_age and not self._looking:
+        if self.schema is None and not self._watching:
+            await self.now(has_stand_in=has_stand_in)
+            if self.schema is None and not self._watching:
+                self._watching = True
+                spawn(self._watch())
+            return
+        metrics.cache_lookups["hit",] += 1
+        if self.schema is not None and self._used_at - self.checked_at > max_age and not self._looking:
             self._look_up()
 
     def _look_up(self) -> asyncio.Future[None]:

@@ -37,12 +37,24 @@ class _Reference(msgspec.Struct, frozen=True):
     version: int
 
 
+class _Rule(msgspec.Struct, frozen=True):
+    name: str = ""
+    mode: str | None = None
+    disabled: bool | None = None
+
+
+class _RuleSet(msgspec.Struct, frozen=True, rename="camel"):
+    domain_rules: tuple[_Rule, ...] | None = None
+    encoding_rules: tuple[_Rule, ...] | None = None
+
+
 class _Document(msgspec.Struct, frozen=True, rename="camel"):
     schema: str
     schema_type: str | None = None
     references: tuple[_Reference, ...] | None = None
     id: int | None = None
     version: int | None = None
+    rule_set: _RuleSet | None = None
 
 
 class _Use(msgspec.Struct):
@@ -85,6 +97,8 @@ class RegistryClient:
             document = await self._by_version(ref.subject, ref.version)
         if document is None:
             return None
+        if ref.subject is not None and document.rule_set is not None:
+            _refuse_write_rules(ref.subject, document.rule_set)
         key = ref.subject, document
         if key not in self._resolved:
             self._resolved[key] = await self._resolve(ref.subject, document, {}, 0)
@@ -225,6 +239,16 @@ class RegistryClient:
                 "Basic " + b64encode(f"{self._username}:{self._password}".encode()).decode()
             )
         return headers
+
+
+def _refuse_write_rules(subject: str, rules: _RuleSet) -> None:
+    """Skipping a rule that encrypts a field would put it on the topic in the clear."""
+    for rule in (*(rules.domain_rules or ()), *(rules.encoding_rules or ())):
+        if rule.mode != "READ" and not rule.disabled:
+            raise BadSchema(
+                f"the schema of {quote(subject)} has the data contract rule {quote(rule.name)}, which the "
+                "sidecar cannot run; produce to this topic with one of Confluent's serializers"
+            )
 
 
 def _segment(text: str) -> str:

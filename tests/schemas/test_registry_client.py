@@ -1,0 +1,95 @@
+"""Answers that Confluent's server gives and Apicurio cannot, from a fake."""
+
+import pytest
+from aiohttp import web
+
+from sidecar.config import RegistrySettings
+from sidecar.core import Format, SchemaRef
+from sidecar.errors import BadSchema, Unavailable
+from sidecar.schemas.registry import RegistryClient
+
+
+@pytest.fixture
+async def fake():
+    answers = {}
+
+    async def answer(request):
+        found = answers.get(request.raw_path)
+        if isinstance(found, web.StreamResponse):
+            return found
+        return web.json_response(found or {"error_code": 40401}, status=200 if found else 404)
+
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    client = RegistryClient(RegistrySettings(url=f"http://127.0.0.1:{runner.addresses[0][1]}"))
+    yield client, answers
+    await client.close()
+    await runner.cleanup()
+
+
+def document(id, version=1, **more):
+    return {"schema": '"int"', "id": id, "version": version, "guid": "unknown fields are passed over", **more}
+
+
+async def test_an_id_under_many_subjects_is_found_past_the_first_page(fake):
+    client, answers = fake
+    answers["/schemas/ids/7/versions?offset=0&limit=500"] = [
+        {"subject": f"s{n}", "version": 1} for n in range(500)
+    ]
+    answers["/schemas/ids/7/versions?offset=500&limit=500"] = [{"subject": "a/b c", "version": 3}]
+    answers["/subjects/a%2Fb%20c/versions/3"] = document(7, 3)
+    schema = await client.fetch(SchemaRef(subject="a/b c", id=7))
+    assert (schema.format, schema.version, schema.id) == (Format.AVRO, 3, 7)
+    assert await client.fetch(SchemaRef(subject="other", id=7)) is None
+
+
+async def test_references_stay_in_their_subjects_context(fake):
+    client, answers = fake
+    answers["/schemas/ids/1/versions?offset=0&limit=500&subject=:.team:a"] = [
+        {"subject": ":.team:a", "version": 1}
+    ]
+    answers["/subjects/:.team:a/versions/1"] = document(
+        1, references=[{"name": "B", "subject": "b", "version": 1}]
+    )
+    answers["/subjects/:.team:b/versions/1"] = document(2)
+    answers["/subjects/b/versions/1"] = document(99)
+    [(name, reference)] = (await client.fetch(SchemaRef(subject=":.team:a", id=1))).references
+    assert (name, reference.id) == ("B", 2)
+
+
+async def test_references_that_go_round_are_refused(fake):
+    client, answers = fake
+    answers["/subjects/a/versions/1"] = document(1, references=[{"name": "A", "subject": "a", "version": 1}])
+    with pytest.raises(BadSchema, match="go round"):
+        await client.fetch(SchemaRef(subject="a", version=1))
+
+
+async def test_a_rule_for_writers_is_not_skipped(fake):
+    client, answers = fake
+    idle = [{"name": "old", "mode": "WRITE", "disabled": True}, {"name": "readers", "mode": "READ"}]
+    answers["/subjects/a/versions/1"] = document(
+        1, ruleSet={"domainRules": idle, "migrationRules": [{"name": "m"}]}
+    )
+    answers["/subjects/a/versions/2"] = document(
+        2, ruleSet={"domainRules": [{"name": "encryptPII", "mode": "WRITEREAD"}]}
+    )
+    assert (await client.fetch(SchemaRef(subject="a", version=1))).id == 1
+    with pytest.raises(BadSchema, match="encryptPII"):
+        await client.fetch(SchemaRef(subject="a", version=2))
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        {"status": 404, "text": "<html>Not Found</html>"},
+        {"status": 200, "text": "<html>Log in</html>"},
+        {"status": 302, "headers": {"Location": "/subjects/b/versions/latest"}},
+    ],
+)
+async def test_a_strange_answer_never_reads_as_no_schema(fake, response):
+    client, answers = fake
+    answers["/subjects/a/versions/latest"] = web.Response(**response)
+    answers["/subjects/b/versions/latest"] = document(1)
+    with pytest.raises(Unavailable, match=r"registry\.url"):
+        await client.fetch(SchemaRef(subject="a"))

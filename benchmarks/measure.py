@@ -11,6 +11,7 @@ from functools import partial
 import aiohttp
 import click
 import uvloop
+from confluent_kafka import KafkaException
 
 from benchmarks import grid, load, meter, servers
 from benchmarks.bare_producers import measure_bare_producer
@@ -21,7 +22,14 @@ from benchmarks.services import Services
 from benchmarks.workload import Workload, prepare
 from tests.services.process import ServiceError
 
-_FAILURES = (MeasurementError, ServiceError, aiohttp.ClientError, OSError, subprocess.TimeoutExpired)
+_FAILURES = (
+    MeasurementError,
+    ServiceError,
+    KafkaException,
+    aiohttp.ClientError,
+    OSError,
+    subprocess.TimeoutExpired,
+)
 _STARTS = 3
 _PEER_WARM_UP_CELLS = 6
 _MILLION_SECONDS = 120

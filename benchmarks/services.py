@@ -24,12 +24,20 @@ class KafkaTopics:
     def __init__(self, servers: str, registry_url: str) -> None:
         self.servers = servers
         self.registry_url = registry_url
-        self._admin = AdminClient({"bootstrap.servers": servers, "log_level": 0})
+        self._admin = AdminClient(
+            {"bootstrap.servers": servers, "allow.auto.create.topics": False, "log_level": 0}
+        )
 
     def create(self, topic: str) -> None:
         wanted = NewTopic(topic, PARTITIONS, config=_SHORT_LIVED)
         self._admin.create_topics([wanted], request_timeout=20)[topic].result()
-        wait_until(lambda: self.count(topic) == 0, f"the leaders of {topic}", ignoring=KafkaException)
+
+        def ready() -> bool:
+            # Asking for offsets too soon would leave the topic cached as unknown.
+            found = self._admin.list_topics(topic, timeout=20).topics[topic]
+            return len(found.partitions) == PARTITIONS and self.count(topic) == 0
+
+        wait_until(ready, f"the leaders of {topic}", ignoring=KafkaException)
 
     def register(self, topic: str, side: str, format: str, text: str) -> int:
         """Returns the schema's id."""

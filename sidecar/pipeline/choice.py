@@ -15,6 +15,8 @@ Choice = Schema | Format | None
 class Chooser:
     """The choice for one side of one request."""
 
+    framed = True  # whether a payload starts with bytes that name its schema
+
     def __init__(
         self,
         cache: SchemaCache,
@@ -161,8 +163,9 @@ class Chooser:
         if self._settings.framing != "confluent":
             return Format.AVRO
         subject = ref.subject or self._own_subject or ""
-        if latest := await self._cache.latest(self._topic, subject, EXISTENCE_MAX_AGE):
-            return latest.format
+        for max_age in (EXISTENCE_MAX_AGE, 0):  # ask again before refusing, in case it was just registered
+            if latest := await self._cache.latest(self._topic, subject, max_age):
+                return latest.format
         raise Refused(
             f"the {self._side} schema's text needs {self._side}Format: avro, jsonschema or protobuf"
         )

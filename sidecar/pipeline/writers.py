@@ -11,6 +11,7 @@ from sidecar.core import SCHEMALESS, BytesEncoding, Codec, Format, Rules, Schema
 from sidecar.errors import Cause, Refused, quote
 from sidecar.pipeline.choice import Chooser
 from sidecar.pipeline.compiled import Compiler
+from sidecar.pipeline.pulsar_choice import PulsarChooser
 from sidecar.schemas.cache import SchemaCache
 
 RECENT_FOR = 0.1  # seconds that a choice is reused without asking the cache
@@ -34,7 +35,7 @@ class Writers:
         self._settings = settings
         self._cache = cache
         self._compiler = Compiler(cache.folder, settings.limits.max_cached_schemas)
-        self._framed = not settings.pulsar.url  # Pulsar names the schema outside the payload
+        self._chooser = PulsarChooser if settings.pulsar.url else Chooser
 
     async def choose(self, question: Question, *, fresh: bool = False, register: bool = False) -> Writer:
         topic, side, ref, requested_encoding, default_encoding = question
@@ -46,7 +47,7 @@ class Writers:
             key=side == "key",
         )
         metrics.cache_lookups["asked",] += 1
-        chooser = Chooser(self._cache, self._compiler, self._settings, topic, side, rules)
+        chooser = self._chooser(self._cache, self._compiler, self._settings, topic, side, rules)
         choice = await chooser.choose(ref, fresh=fresh, register=register)
         format = choice.format if isinstance(choice, Schema) else choice
         if ref.message is not None and format not in (Format.PROTOBUF, Format.PROTOBUF_NATIVE):
@@ -57,7 +58,7 @@ class Writers:
             writer = Writer(schemaless.codec_for(choice.format, side), schema=choice)
         else:
             writer = Writer(await self._compiler.codec(choice, rules), schema=choice)
-            if self._framed and not chooser.unregistered:
+            if chooser.framed and not chooser.unregistered:
                 await self._frame(writer, choice, topic, side)
         writer.aged = bool(chooser.max_age)
         writer.unregistered = chooser.unregistered

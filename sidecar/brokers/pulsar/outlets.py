@@ -1,0 +1,119 @@
+"""The bounded set of open producers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from time import monotonic
+
+from sidecar import metrics
+from sidecar.brokers.pulsar.client import Client
+from sidecar.brokers.pulsar.outlet import Outlet
+from sidecar.config.pulsar import PulsarSettings
+from sidecar.core import Schema
+from sidecar.errors import Cause, Refused
+from sidecar.tasks import SingleFlight
+
+# The client reconnects after 100 ms, and that would create a topic that was deleted under it.
+TICK_INTERVAL = 0.04
+
+_Key = tuple[str, Schema | None]  # a partition's name, and the schema
+
+
+class Outlets:
+    def __init__(self, client: Client, settings: PulsarSettings) -> None:
+        self._client = client
+        self._settings = settings
+        self._open: dict[_Key, Outlet] = {}
+        self._openings: SingleFlight[Outlet] = SingleFlight()
+        self._opening = 0
+        self._timer: asyncio.TimerHandle | None = None
+        metrics.gauge("open_producers", "Pulsar producers that are open.", lambda: len(self._open))
+
+    async def ready(
+        self, names: dict[int, str], schema: Schema | None, confirm: Callable[[], Awaitable[None]]
+    ) -> dict[int, Outlet]:
+        """By partition, to be used before the next await. `confirm` is awaited before any is opened."""
+        found = {at: outlet for at, name in names.items() if (outlet := self._open.get((name, schema)))}
+        if len(found) == len(names) and all(outlet.connected for outlet in found.values()):
+            return found
+        if len(names) > self._settings.max_producers:
+            raise Refused(
+                f"the records go to {len(names)} partitions, and pulsar.max_producers is "
+                f"{self._settings.max_producers}; raise it, or send fewer in each request",
+                Cause.TOO_LARGE,
+            )
+        await confirm()  # in an outage this gets callers a quick 503, where sending would get them a slow 504
+        held: dict[int, Outlet] = {}
+
+        def hold(at: int, outlet: Outlet) -> None:
+            outlet.holders += 1
+            held[at] = outlet
+
+        async def open_and_hold(at: int) -> None:
+            key = names[at], schema
+            hold(at, await self._openings.run(key, partial(self._open_outlet, key)))
+
+        self._sweep([(name, schema) for name in names.values()])
+        for at, name in names.items():
+            if outlet := self._open.get((name, schema)):
+                hold(at, outlet)
+        try:
+            missing = [open_and_hold(at) for at in names if at not in held]
+            for error in await asyncio.gather(*missing, return_exceptions=True):
+                if error is not None:
+                    raise error
+        finally:
+            for outlet in held.values():
+                outlet.holders -= 1
+        return held
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        while self._open:
+            self._open.popitem()[1].close()
+
+    async def _open_outlet(self, key: _Key) -> Outlet:
+        if key in self._open:
+            return self._open[key]
+        if len(self._open) + self._opening >= self._settings.max_producers:
+            self._make_room()
+        self._opening += 1
+        try:
+            outlet = self._open[key] = Outlet(await self._client.open_producer(*key))
+        finally:
+            self._opening -= 1
+        self._keep_ticking()
+        return outlet
+
+    def _make_room(self) -> None:
+        idle = [key for key, outlet in self._open.items() if outlet.idle]
+        if not idle:
+            raise Refused(
+                "every producer is in use (pulsar.max_producers); nothing was written, so send the request "
+                "again shortly",
+                Cause.BUSY,
+            )
+        self._open.pop(min(idle, key=lambda key: self._open[key].used_at)).close()
+
+    def _sweep(self, keys: Iterable[_Key]) -> None:
+        stale_before = monotonic() - self._settings.producer_idle_timeout
+        for key in keys:
+            outlet = self._open.get(key)
+            if outlet and (
+                outlet.closed or (outlet.idle and (outlet.used_at < stale_before or not outlet.connected))
+            ):
+                self._open.pop(key).close()
+
+    def _keep_ticking(self) -> None:
+        if self._open and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(TICK_INTERVAL, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = None
+        overdue_before = monotonic() - self._settings.delivery_timeout
+        for outlet in self._open.values():
+            if not outlet.idle:
+                outlet.tick(overdue_before)
+        self._sweep(list(self._open))
+        self._keep_ticking()

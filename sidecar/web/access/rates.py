@@ -10,6 +10,16 @@ MAX_CALLERS = 10_000
 BURST_SECONDS = 1.0
 
 
+class OverRate(Refused):
+    def __init__(self, what: str, per_second: float, retry_after: int) -> None:
+        super().__init__(
+            f"this caller is over auth.rate_limit.{what}_per_second ({per_second:g}); nothing was "
+            f"written, so send the request again in {retry_after} s",
+            Cause.BUSY,
+        )
+        self.retry_after = retry_after
+
+
 class RateLimiter:
     """A caller that is not in debt may send any amount, and then waits it off.
 
@@ -32,11 +42,7 @@ class RateLimiter:
         paid_at = max(now, self._paid_at.get(caller, now))
         wait = paid_at - now - self._credit_seconds
         if wait > 0:
-            raise Refused(
-                f"this caller is over auth.rate_limit.{self._what}_per_second ({self._per_second:g}); "
-                f"nothing was written, so send the request again in {math.ceil(wait)} s",
-                Cause.BUSY,
-            )
+            raise OverRate(self._what, self._per_second, math.ceil(wait))
         self._paid_at.pop(caller, None)
         if len(self._paid_at) >= MAX_CALLERS:
             del self._paid_at[next(iter(self._paid_at))]

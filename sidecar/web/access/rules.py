@@ -6,13 +6,15 @@ import re
 
 from msgspec import Struct
 
+from sidecar.brokers.pulsar.names import parse_topic
 from sidecar.config.access import AuthSettings, Callers
-from sidecar.errors import ConfigError, quote
+from sidecar.errors import ConfigError, Refused, quote
 from sidecar.web.tls import Certificate
 
 _NOTHING = "(?!)"
 _KAFKA_PATTERN = re.compile(r"[A-Za-z0-9._*-]+")
-_PULSAR_NAME = re.compile(r"(?:((?:non-)?persistent)://(?=.*/))?(?:([^/]+/[^/]+)/)?([^/]+)")
+_PARTITION = re.compile(r"-partition-([0-9]+|\*)$")
+_STAR = "=:=:="  # stands for * while a pattern is read as a Pulsar name
 
 
 class Token(Struct, frozen=True):
@@ -52,25 +54,23 @@ class Grants:
             if not _KAFKA_PATTERN.fullmatch(pattern):
                 raise ConfigError(f"auth.rules: no Kafka topic fits {quote(pattern)}; the only wildcard is *")
             return _regex(pattern)
-        name = _pulsar_name(pattern)
-        if name is None or re.search(r"-partition-([0-9]+|\*)$", pattern):
+        name = _pulsar_name(pattern.replace("*", _STAR))
+        if name is None or _PARTITION.search(pattern):
             raise ConfigError(
                 f"auth.rules: {quote(pattern)} must be topic, tenant/namespace/topic or "
                 "persistent://tenant/namespace/topic, with no partition"
             )
-        return _regex(name)
+        return _regex(name.replace(_STAR, "*"))
 
 
 def _pulsar_name(topic: str) -> str | None:
     """The one spelling that rules see. All have four slashes, so a * can never reach across one."""
-    found = _PULSAR_NAME.fullmatch(topic)
-    if found is None:
+    try:
+        name = parse_topic(topic).full
+    except Refused:
         return None
-    domain, namespace, name = found.groups()
-    whole, _, partition = name.rpartition("-partition-")
-    if whole and partition.isdigit():
-        name = whole
-    return f"{domain or 'persistent'}://{namespace or 'public/default'}/{name}"
+    # What is left of t-partition-0-partition-0 still leads to t, yet would fit t-*.
+    return None if _PARTITION.search(name) else name
 
 
 def _fits(callers: Callers, token: Token, certificate: Certificate | None) -> bool:

@@ -161,18 +161,19 @@ def _read_content_type(content_type: str) -> Format:
 
 
 def _ref(side: Side, format: Format, id: int | None, raw_text: Raw, items: list[Raw]) -> SchemaRef:
+    if format in SCHEMALESS:  # the content type decides, whatever schema the body names
+        if format is Format.STRING:
+            _require_strings(side, items)
+        return _BARE_REFS[format]
     text = None if raw_text is NULL else read_schema_text(raw_text)
     if id is not None or text is not None:
         return SchemaRef(format, None, id, None, text)
-    if format is Format.STRING:
-        _require_strings(side, items)
-    elif format not in SCHEMALESS:
-        nulls = items.count(NULL)
-        if nulls < len(items) and nulls + items.count(ABSENT) < len(items):
-            raise Unprocessable(
-                f"the request has {side}s but no schema for them; add {side}_schema_id or {side}_schema",
-                _NO_SCHEMA_CODES[side],
-            )
+    nulls = items.count(NULL)
+    if nulls < len(items) and nulls + items.count(ABSENT) < len(items):
+        raise Unprocessable(
+            f"the request has {side}s but no schema for them; add {side}_schema_id or {side}_schema",
+            _NO_SCHEMA_CODES[side],
+        )
     return _BARE_REFS[format]
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from sidecar.core import NULL, Batch, Headers, SchemaRef, Side, Strategy
+from sidecar.core import ABSENT, NULL, Batch, Headers, SchemaRef, Side, Strategy
 from sidecar.dialects.concatenated import each_value
 from sidecar.dialects.envelope import (
     MAX_TIMESTAMP,
@@ -46,7 +46,7 @@ class Data(Struct, forbid_unknown_fields=True, gc=False):
     schema_id: Int31 | None = None
     schema_version: Version | Literal["latest"] | None = None
     schema: str | None = None
-    data: Raw = NULL
+    data: Raw = ABSENT
 
 
 class Header(Struct, forbid_unknown_fields=True, gc=False):
@@ -80,7 +80,7 @@ class _EntryTexts(Struct):
 
 Item = Record | SidecarError  # a record, or why what stood in its place is not one
 
-_NO_DATA = Data()
+_NO_DATA = Data(data=NULL)
 _NO_RECORD = Record()
 _schema_fields = attrgetter(*Data.__struct_fields__[:-1])
 _read_all = msgspec.json.Decoder(Record, strict=False).decode_lines
@@ -100,7 +100,7 @@ def read_records(text: bytes, max_bytes: int) -> tuple[list[Item], Refused | Non
             return list(_read_all(text)), None
     items: list[Item] = []
     for value in each_value(text):
-        if not value.lstrip().startswith(b"{") and b"\0" not in value[:2]:
+        if not value.lstrip().startswith(b"{") and b"\0" not in value[:4]:
             found = quote(value.lstrip()[:80].decode(errors="replace"), 20)
             advice = "send records one after another, with no array and no commas"
             return items, Refused(f"expected a JSON object, got {found}; {advice}", Cause.BAD_JSON)
@@ -155,8 +155,13 @@ def grouped(topic: str, items: list[Item], size: int) -> Group:
                     timestamps[place] = _milliseconds(item.timestamp, place)
             except Refused as error:
                 errors[place] = error.with_traceback(None)
-        keys.append(item.key or _NO_DATA)
-        values.append(item.value or _NO_DATA)
+        key, value = item.key or _NO_DATA, item.value or _NO_DATA
+        if value.data is ABSENT:
+            errors[place] = Refused('value: there is no "data"; send "data": null for a tombstone')
+        elif key.data is ABSENT:
+            errors[place] = Refused('key: there is no "data"; leave out "key" for a record without one')
+        keys.append(key)
+        values.append(value)
     parts = []
     for places in _by_schemas(keys, values, errors):
         try:

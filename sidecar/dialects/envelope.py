@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import count
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -51,8 +52,8 @@ _COUNT_FIRST_BYTES = 256 * 1024
 class Unprocessable(Refused):
     """Well-formed JSON that Confluent tells from other bad input, with a 422 and this code."""
 
-    def __init__(self, message: str, code: int = 422, cause: Cause = Cause.BAD_REQUEST) -> None:
-        super().__init__(message, cause)
+    def __init__(self, message: str, code: int = 422) -> None:
+        super().__init__(message)
         self.code = code
 
 
@@ -61,7 +62,8 @@ class EnvelopeReader(Generic[T]):
 
     def __init__(self, envelope: type[T], max_records: int) -> None:
         self.max_records = max_records
-        self._envelope = envelope
+        # A stream can make the same mistake in every record, and finding the nearest name is slow.
+        self._advice = lru_cache(64)(partial(_advice, inspect.type_info(envelope)))
         self._decode = msgspec.json.Decoder(envelope, strict=False).decode
 
     def read(self, body: bytes) -> T:
@@ -105,8 +107,7 @@ class EnvelopeReader(Generic[T]):
         located = _WHERE.fullmatch(message)
         problem, path = located.groups() if located else (message, "")
         if unknown := _UNKNOWN_FIELD.fullmatch(problem):
-            known = _fields_at(inspect.type_info(self._envelope), path)
-            advice = suggest(unknown[1], known) or f"; the fields are {', '.join(known)}"
+            advice = self._advice(path, unknown[1][:100])
             return Unprocessable(f"{path or 'the request'}: unknown field {quote(unknown[1])}{advice}")
         problem = re.sub(r"`([a-z| ]+)`", _spell_types, problem[:200]).replace("Object missing", "missing")
         return Refused(f"{path.replace('[...]', '') or 'the request'}: {problem[0].lower()}{problem[1:]}")
@@ -190,6 +191,11 @@ def _explain_broken_json(body: bytes, message: str) -> str:
 
 def _spell_types(names: re.Match[str]) -> str:
     return " or ".join(_TYPE_NAMES.get(name, name) for name in names[1].split(" | "))
+
+
+def _advice(envelope: inspect.Type, path: str, unknown: str) -> str:
+    known = _fields_at(envelope, path)
+    return suggest(unknown, known) or f"; the fields are {', '.join(known)}"
 
 
 def _fields_at(kind: inspect.Type, path: str) -> list[str]:

@@ -35,7 +35,7 @@ class Records:
     async def one_or_stream(
         self, request: web.BaseRequest, target: Target, caller: Caller
     ) -> Reply | web.StreamResponse:
-        topic, broker = target.params["topic"], self._pipeline.broker
+        cluster_id, topic, broker = target.params["cluster"], target.params["topic"], self._pipeline.broker
         self._access.allow_topic(caller, topic)
         claim = self._pipeline.capacity.admit()
         inbox = Inbox(request, self._limits, self._pipeline.capacity)
@@ -46,7 +46,6 @@ class Records:
                 raise Refused(
                     "the token expired before a record arrived; use a fresh one", Cause.EXPIRED_TOKEN
                 )
-            cluster_id = await broker.cluster_id()
             if not inbox.ended or inbox.error or sum(len(arrival.items) for arrival in arrivals) > 1:
                 if single_only:
                     raise inbox.error or _not_offered(single_only, "a stream")
@@ -60,7 +59,7 @@ class Records:
         return await self._producing.handle(dialect, _rewound(request, arrival.text), target, caller)
 
     async def batch(self, request: web.BaseRequest, target: Target, caller: Caller) -> Reply:
-        topic, broker = target.params["topic"], self._pipeline.broker
+        cluster_id, topic, broker = target.params["cluster"], target.params["topic"], self._pipeline.broker
         self._access.allow_topic(caller, topic)
         if single_only := _single_only(request, target):
             raise _not_offered(single_only, "records:batch")
@@ -72,7 +71,6 @@ class Records:
             if batches := [part.batch for part in group.parts]:
                 self._access.allow_batches(caller, batches)
                 carry_trace(request.headers, batches)
-            cluster_id = await broker.cluster_id()
             await broker.check(Messages(topic, [], []))
             await self._independent.encode(group)
             claim.grow(group.size, group.count)

@@ -100,6 +100,8 @@ class Stream:
         while (arrivals or not inbox.ended) and not self._outbox.gone:
             arrival = arrivals.pop(0) if arrivals else await inbox.receive(TICK)
             if arrival is None:
+                if self._flying is not None and self._flying.done():
+                    self._flying.result()  # a caller may be waiting for reports that will not come
                 if not inbox.ended:
                     self._check_life()
                     inbox.check_idle()

@@ -1,0 +1,670 @@
+# Served as JSON at /openapi.json. Anchors share one set of responses among a dialect's routes.
+openapi: 3.1.0
+info:
+  title: sidecar
+  version: 0.1.0
+  description: |
+    Publish to Kafka or Pulsar with one HTTP POST.
+
+    On every produce route, 200 means that the broker acknowledged every record and 4xx that nothing was
+    written. 503 means that nothing was written and the request is safe to repeat, 500 that only part was
+    written, and 504 that a record's outcome is unknown. The exceptions are a v3 stream, `records:batch`
+    and `async=true`. Bodies may be sent with `Content-Encoding: gzip`.
+tags:
+  - {name: light-4j}
+  - {name: Confluent v2, description: With the Strimzi bridge's additions.}
+  - {name: Confluent v3}
+  - {name: Operations, description: "The management listener serves the open probes and `/metrics` too."}
+security: [{}, {bearer: []}, {certificate: []}]
+
+paths:
+  /producers/{topic}:
+    parameters: [&topic {$ref: "#/components/parameters/topic"}]
+    post:
+      operationId: produce
+      tags: [light-4j]
+      summary: Write records to a topic
+      parameters: &produceParameters
+        - &dryRun {$ref: "#/components/parameters/dryRun"}
+        - &atomic {$ref: "#/components/parameters/atomic"}
+        - &idempotencyKey {$ref: "#/components/parameters/idempotencyKey"}
+        - &traceparent {$ref: "#/components/parameters/traceparent"}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ProduceRequest"}
+            example: {valueFormat: json, records: [{key: a, value: {hello: world}}]}
+      responses:
+        "200":
+          description: Every record was acknowledged, or passed a dry run.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ProduceResponse"}}}
+        <<: &produceErrors
+          <<: &errors
+            "400": &error {$ref: "#/components/responses/Error"}
+            "401": *error
+            "403": *error
+            "404": *error
+            "429": *error
+            "500": *error
+            "503": *error
+          "408": *error
+          "413": *error
+          "415": *error
+          "422": *error
+          "504": *error
+    get:
+      operationId: describeTopic
+      tags: [light-4j]
+      summary: A topic's schemas, and a request that works as it is
+      responses:
+        "200":
+          description: The latest schemas.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [topic, key, value, example]
+                properties:
+                  topic: {type: string}
+                  key: &maybeSchema {oneOf: [{type: "null"}, {$ref: "#/components/schemas/ShownSchema"}]}
+                  value: *maybeSchema
+                  example: {oneOf: [{type: "null"}, {$ref: "#/components/schemas/ProduceRequest"}]}
+                  note: {type: string, description: Why there is no example.}
+        <<: *errors
+  /producers:
+    post:
+      operationId: produceToTopics
+      tags: [light-4j]
+      summary: Write records to several topics
+      parameters: *produceParameters
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [batches]
+              additionalProperties: false
+              properties:
+                batches: {type: array, minItems: 1, maxItems: 1000, items: {$ref: "#/components/schemas/TopicRequest"}}
+      responses:
+        "200":
+          description: An answer for each batch, in order.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [batches]
+                properties:
+                  batches: &batchAnswers {type: array, items: {$ref: "#/components/schemas/ProduceResponse"}}
+        <<: *produceErrors
+
+  /topics:
+    get:
+      operationId: listTopics
+      tags: [Confluent v2]
+      summary: The topics that the caller may write to
+      responses:
+        "200":
+          description: Their names.
+          content: {application/vnd.kafka.v2+json: {schema: {type: array, items: {type: string}}}}
+        <<: &v2Errors
+          "400": &v2Error {$ref: "#/components/responses/V2Error"}
+          "401": *v2Error
+          "403": *v2Error
+          "404": *v2Error
+          "429": *v2Error
+          "500": *v2Error
+          "503": *v2Error
+  /topics/{topic}:
+    parameters: [*topic]
+    post:
+      operationId: produceV2
+      tags: [Confluent v2]
+      summary: Write records to a topic
+      <<: &v2Produce
+        parameters: [*dryRun, *atomic, {$ref: "#/components/parameters/async"}, *idempotencyKey, *traceparent]
+        requestBody:
+          description: The content type gives the format of keys and values alike.
+          required: true
+          content:
+            application/vnd.kafka.json.v2+json: &v2Schemaless
+              schema: {$ref: "#/components/schemas/V2SchemalessRequest"}
+              example: {records: [{key: a2V5, value: aGVsbG8=}]}
+            application/vnd.kafka.binary.v2+json: *v2Schemaless
+            application/vnd.kafka.text.v2+json: *v2Schemaless
+            application/vnd.kafka.avro.v2+json: &v2Request {schema: {$ref: "#/components/schemas/V2Request"}}
+            application/vnd.kafka.jsonschema.v2+json: *v2Request
+            application/vnd.kafka.protobuf.v2+json: *v2Request
+        responses:
+          "200":
+            description: Every record was acknowledged, or passed a dry run.
+            content: {application/vnd.kafka.v2+json: {schema: {$ref: "#/components/schemas/V2Response"}}}
+          "204": {description: "With `async=true`, the records are queued."}
+          <<: *v2Errors
+          "408": *v2Error
+          "413": *v2Error
+          "415": &v3Error {$ref: "#/components/responses/V3Error"}
+          "422": *v2Error
+          "504": *v2Error
+    get:
+      operationId: getTopic
+      tags: [Confluent v2]
+      summary: A topic's settings and partitions
+      responses:
+        "200":
+          description: "`configs` is empty if the sidecar may not read them."
+          content:
+            application/vnd.kafka.v2+json:
+              schema:
+                type: object
+                required: [name, configs, partitions]
+                properties:
+                  name: {type: string}
+                  configs: {type: object, additionalProperties: &maybeText {type: [string, "null"]}}
+                  partitions: &partitions {type: array, items: {$ref: "#/components/schemas/Partition"}}
+        <<: *v2Errors
+  /topics/{topic}/partitions:
+    parameters: [*topic]
+    get:
+      operationId: listPartitions
+      tags: [Confluent v2]
+      summary: A topic's partitions
+      responses:
+        "200": {description: In order., content: {application/vnd.kafka.v2+json: {schema: *partitions}}}
+        <<: *v2Errors
+  /topics/{topic}/partitions/{partition}:
+    parameters: [*topic, {name: partition, in: path, required: true, schema: {type: integer, minimum: 0}}]
+    post:
+      operationId: produceToPartitionV2
+      tags: [Confluent v2]
+      summary: Write records to a partition, unless they name their own
+      <<: *v2Produce
+    get:
+      operationId: getPartition
+      tags: [Confluent v2]
+      summary: One partition
+      responses:
+        "200":
+          description: Its leader and replicas.
+          content: {application/vnd.kafka.v2+json: {schema: {$ref: "#/components/schemas/Partition"}}}
+        <<: *v2Errors
+
+  /v3/clusters:
+    get:
+      operationId: listClusters
+      tags: [Confluent v3]
+      summary: The one cluster
+      responses:
+        "200":
+          description: A list of one.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [kind, metadata, data]
+                properties:
+                  kind: {const: KafkaClusterList}
+                  metadata: {type: object, required: [self, next], properties: {self: {type: string}, next: {type: "null"}}}
+                  data: {type: array, items: {$ref: "#/components/schemas/Cluster"}}
+        <<: &v3Errors
+          "400": *v3Error
+          "401": *v3Error
+          "403": *v3Error
+          "404": *v3Error
+          "429": *v3Error
+          "500": *v3Error
+          "503": *v3Error
+  /v3/clusters/{cluster}:
+    parameters: [&cluster {$ref: "#/components/parameters/cluster"}]
+    get:
+      operationId: getCluster
+      tags: [Confluent v3]
+      summary: The cluster, by its id
+      responses:
+        "200":
+          description: Its links lead to routes that the sidecar does not serve.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Cluster"}}}
+        <<: *v3Errors
+  /v3/clusters/{cluster}/topics/{topic}/records:
+    parameters: [*cluster, *topic]
+    post:
+      operationId: produceV3
+      tags: [Confluent v3]
+      summary: Write one record, or a stream of them
+      description: |
+        A body that ends after one record gets that record's status. Any other is a stream: records one
+        after another, with no array and no commas. Its status is 200, and each record gets a report, in
+        order and ending in CRLF, while the request is still open. A stream refuses `dryRun`, `atomic` and
+        `Idempotency-Key`.
+      parameters: *produceParameters
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/V3Record"}
+            example: {key: {type: STRING, data: a}, value: {type: JSON, data: {hello: world}}}
+      responses:
+        "200":
+          description: A report for each record. Only in a stream can it be of a failure.
+          content:
+            application/json:
+              schema:
+                oneOf:
+                  - {$ref: "#/components/schemas/V3Written", required: [error_code]}
+                  - {$ref: "#/components/schemas/CodedError"}
+        <<: &v3ProduceErrors
+          <<: *v3Errors
+          "408": *v3Error
+          "413": *v3Error
+          "415": *v3Error
+          "422": *v3Error
+        "504": *v3Error
+  /v3/clusters/{cluster}/topics/{topic}/records:batch:
+    parameters: [*cluster, *topic]
+    post:
+      operationId: produceBatchV3
+      tags: [Confluent v3]
+      summary: Write records that each stand or fall alone
+      parameters: [*traceparent]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [entries]
+              additionalProperties: false
+              properties:
+                entries: {type: array, minItems: 1, maxItems: 50, items: {$ref: "#/components/schemas/V3Entry"}}
+      responses:
+        "207":
+          description: Each entry is in one of the two lists.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [successes, failures]
+                properties:
+                  successes:
+                    type: array
+                    items: {$ref: "#/components/schemas/V3Written", required: [id], properties: {id: {type: string}}}
+                  failures:
+                    type: array
+                    items: {$ref: "#/components/schemas/CodedError", required: [id], properties: {id: {type: string}}}
+        <<: *v3ProduceErrors
+
+  /health/liveness:
+    get:
+      operationId: liveness
+      tags: [Operations]
+      summary: Whether the process is serving
+      security: []
+      responses:
+        "200": &ok {description: It is., content: {text/plain: {schema: {const: OK}}}}
+  /health/readiness:
+    get:
+      operationId: readiness
+      tags: [Operations]
+      summary: Whether it has started and is not draining
+      security: []
+      responses:
+        "200": *ok
+        "400": {description: It is draining., content: {text/plain: {schema: {const: ERROR}}}}
+  /health/{serviceId}:
+    parameters: [&serviceId {name: serviceId, in: path, required: true, description: Any name., schema: {type: string}}]
+    get:
+      operationId: health
+      tags: [Operations]
+      summary: Liveness, behind authentication
+      responses: &guardedHealth {"200": *ok, <<: *errors}
+  /adm/health/{serviceId}:
+    parameters: [*serviceId]
+    get:
+      operationId: adminHealth
+      tags: [Operations]
+      summary: Liveness, behind authentication
+      responses: *guardedHealth
+  /healthy:
+    get:
+      operationId: healthy
+      tags: [Operations]
+      summary: Liveness, as the Strimzi bridge gives it
+      security: []
+      responses: &up
+        "200": {description: "Up, on the management listener."}
+        "204": {description: "Up, on the produce listener."}
+  /ready:
+    get:
+      operationId: ready
+      tags: [Operations]
+      summary: Readiness, as the Strimzi bridge gives it
+      security: []
+      responses: {<<: *up, "500": {description: It is draining.}}
+  /metrics:
+    get:
+      operationId: metrics
+      tags: [Operations]
+      summary: Prometheus metrics, open on the management listener
+      responses:
+        "200": {description: In the text format., content: {text/plain: {schema: {type: string}}}}
+        <<: *errors
+  /admin/schema-cache:
+    get:
+      operationId: getSchemaCache
+      tags: [Operations]
+      summary: What the schema cache holds
+      responses: &cacheContents
+        "200":
+          description: The cache as it now stands.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [pinned, latest, folder]
+                properties:
+                  pinned: &cached {type: array, items: {$ref: "#/components/schemas/CachedSchema"}}
+                  latest: *cached
+                  folder: *cached
+        <<: *errors
+    delete:
+      operationId: flushSchemaCache
+      tags: [Operations]
+      summary: Flush the schema cache
+      responses: *cacheContents
+  /openapi.json:
+    get:
+      operationId: openapi
+      tags: [Operations]
+      summary: This document
+      responses:
+        "200": {description: OpenAPI 3.1., content: {application/json: {schema: {type: object, required: [openapi, paths]}}}}
+        <<: *errors
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer, bearerFormat: JWT, description: "Where `auth.jwt` is set."}
+    certificate: {type: mutualTLS, description: "Where `tls.client_ca_file` is set."}
+
+  parameters:
+    topic:
+      name: topic
+      in: path
+      required: true
+      description: A `/` in a Pulsar topic's name is written `%2F`.
+      schema: {type: string, minLength: 1}
+    cluster:
+      name: cluster
+      in: path
+      required: true
+      description: The produce routes take any id, and echo it.
+      schema: {type: string, minLength: 1}
+    dryRun: {name: dryRun, in: query, description: Everything but the send., schema: {type: boolean}}
+    atomic:
+      name: atomic
+      in: query
+      description: One Kafka transaction, so a `read_committed` consumer sees all the records or none.
+      schema: {type: boolean}
+    async:
+      name: async
+      in: query
+      description: Answer 204 once the records are checked and queued. Not with `atomic`.
+      schema: {type: boolean}
+    idempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: A retry with the same key and body gets the first answer, and writes nothing twice.
+      schema: {type: string, minLength: 1, maxLength: 255}
+    traceparent:
+      name: traceparent
+      in: header
+      description: W3C trace context, copied with `tracestate` to each record that has none.
+      schema: {type: string}
+
+  responses:
+    Error:
+      description: The request failed. If records reached the broker's client, each has its result.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    V2Error:
+      description: The request failed. If records reached the broker's client, each has its result.
+      content:
+        application/vnd.kafka.v2+json:
+          schema:
+            $ref: "#/components/schemas/CodedError"
+            properties: {offsets: &v2Offsets {type: array, items: {$ref: "#/components/schemas/V2Position"}}}
+    V3Error:
+      description: The request failed.
+      content: {application/json: {schema: {$ref: "#/components/schemas/CodedError"}}}
+
+  schemas:
+    ProduceRequest:
+      type: object
+      required: [records]
+      additionalProperties: false
+      properties: &produceFields
+        records: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Record"}}
+        keyFormat: &format {$ref: "#/components/schemas/Format"}
+        keySchema: &schemaText {type: [string, object, array, "null"], description: The schema's text.}
+        keySchemaId: &id {type: [integer, "null"], minimum: 0, maximum: 2147483647}
+        keySchemaVersion: &version {anyOf: [{type: [integer, "null"], minimum: -1, maximum: 2147483647}, {const: latest}]}
+        keySchemaSubject: &name {type: [string, "null"], minLength: 1, maxLength: 1000}
+        keyMessage: &message {<<: *name, description: A Protobuf message's full name.}
+        valueFormat: *format
+        valueSchema: *schemaText
+        valueSchemaId: *id
+        valueSchemaVersion: *version
+        valueSchemaSubject: *name
+        valueMessage: *message
+        bytesEncoding: {enum: [base64, avro, null], description: How Avro bytes are spelled.}
+    TopicRequest:
+      type: object
+      required: [topic, records]
+      additionalProperties: false
+      properties: {topic: {type: string, minLength: 1, maxLength: 1000}, <<: *produceFields}
+    Format:
+      description: A name in any letter case, or its number.
+      enum: [BINARY, JSON, AVRO, JSONSCHEMA, PROTOBUF, STRING, binary, json, avro, jsonschema, protobuf, string,
+             0, 1, 2, 3, 4, 5, null]
+    Record:
+      type: object
+      additionalProperties: false
+      properties:
+        key: &key {description: "Any JSON. Null or absent is no key."}
+        value: &value {description: "Any JSON. Null is a tombstone. Required, unless the topic's `absent_value` is `tombstone`."}
+        partition: &partition {type: [integer, "null"], minimum: 0}
+        timestamp: &milliseconds
+          type: [integer, "null"]
+          minimum: -1
+          maximum: 253402300799999
+          description: Milliseconds since 1970. 0 and -1 mean now.
+        headers: {type: [object, "null"], additionalProperties: {type: string}}
+        traceabilityId: *maybeText
+        correlationId: *maybeText
+    ProduceResponse:
+      type: object
+      required: [offsets, requestStatus]
+      properties:
+        offsets: &offsets {type: array, items: {$ref: "#/components/schemas/Position"}}
+        key_schema_id: {type: integer}
+        value_schema_id: {type: integer}
+        value_schema_version: {type: integer, description: Where the schema has no id.}
+        requestStatus: {enum: [OK, ERROR, UNAUTHORIZED, FORBIDDEN]}
+        dryRun: {const: true}
+        records: &checked {type: integer, description: How many records a dry run checked.}
+        stored: &stored {const: false, description: "On a non-persistent Pulsar topic, which keeps nothing."}
+    Position:
+      type: object
+      anyOf: [{required: [partition, offset]}, {required: [partition, messageId]}, {required: [errorCode, error, outcome]}]
+      properties:
+        partition: {type: integer}
+        offset: {type: integer}
+        messageId: &messageId {type: string, description: Pulsar's position.}
+        errorCode: {enum: [40101, 40301, 50002, 50003]}
+        error: {type: string}
+        outcome: &outcome {enum: [not_written, unknown]}
+    Error:
+      type: object
+      required: [statusCode, code, message, description, severity]
+      properties:
+        statusCode: {type: integer}
+        code: {type: string, pattern: "^ERR[0-9]{5}$"}
+        message: {type: string}
+        description: {type: string}
+        severity: {const: ERROR}
+        offsets: *offsets
+        batches: *batchAnswers
+    ShownSchema:
+      type: object
+      required: [subject, version, id, format, schema]
+      properties:
+        <<: &schemaName
+          subject: *maybeText
+          version: &maybeInteger {type: [integer, "null"]}
+          id: *maybeInteger
+          format: {type: string}
+        schema: {type: string}
+        references: {type: array, items: {type: object, required: [name, subject, version, schema]}}
+    CachedSchema:
+      type: object
+      required: [subject]
+      properties: {<<: *schemaName, missing: {const: true}, ageSeconds: {type: number}}
+
+    V2SchemalessRequest:
+      type: object
+      required: [records]
+      additionalProperties: false
+      properties:
+        records: &v2Records {type: array, minItems: 1, items: {$ref: "#/components/schemas/V2Record"}}
+    V2Request:
+      type: object
+      description: Keys, and values, need a schema's id or its text unless all of them are null.
+      required: [records]
+      additionalProperties: false
+      properties:
+        records: *v2Records
+        key_schema: *schemaText
+        key_schema_id: *id
+        value_schema: *schemaText
+        value_schema_id: *id
+    V2Record:
+      type: object
+      additionalProperties: false
+      properties:
+        key: *key
+        value: *value
+        partition: *partition
+        timestamp: *milliseconds
+        headers:
+          type: [array, "null"]
+          items:
+            type: object
+            required: [key, value]
+            additionalProperties: false
+            properties: {key: {type: string}, value: &base64 {type: [string, "null"], format: byte}}
+    V2Response:
+      type: object
+      required: [offsets, key_schema_id, value_schema_id]
+      properties:
+        offsets: *v2Offsets
+        key_schema_id: *maybeInteger
+        value_schema_id: *maybeInteger
+        dryRun: {const: true}
+        records: *checked
+        stored: *stored
+    V2Position:
+      type: object
+      required: [partition, offset, error_code, error]
+      properties:
+        partition: *maybeInteger
+        offset: *maybeInteger
+        message_id: *messageId
+        error_code: {enum: [40101, 40301, 50002, 50003, null]}
+        error: *maybeText
+        message: {type: string, description: "`error` again, under Strimzi's name for it."}
+        outcome: *outcome
+    CodedError:
+      type: object
+      required: [error_code, message]
+      properties:
+        error_code: {type: integer, minimum: 400}
+        message: {type: string}
+        outcome: *outcome
+    Partition:
+      type: object
+      required: [partition, leader, replicas]
+      properties:
+        partition: {type: integer}
+        leader: {type: integer}
+        replicas:
+          type: array
+          items:
+            type: object
+            required: [broker, leader, in_sync]
+            properties: {broker: {type: integer}, leader: {type: boolean}, in_sync: {type: boolean}}
+
+    V3Record:
+      type: object
+      additionalProperties: false
+      properties: &v3Fields
+        partition_id: *partition
+        headers:
+          type: [array, "null"]
+          items:
+            type: object
+            required: [name]
+            additionalProperties: false
+            properties: {name: {type: string}, value: *base64}
+        key: {$ref: "#/components/schemas/V3Data"}
+        value: {$ref: "#/components/schemas/V3Data"}
+        timestamp: {type: [string, "null"], format: date-time}
+    V3Entry:
+      type: object
+      required: [id]
+      additionalProperties: false
+      properties: {id: {type: string, pattern: "^[0-9A-Za-z_-]{1,80}$"}, <<: *v3Fields}
+    V3Data:
+      type: [object, "null"]
+      description: With only `data`, the subject's latest schema is used.
+      required: [data]
+      additionalProperties: false
+      properties:
+        type: *format
+        subject: *name
+        subject_name_strategy: {enum: [TOPIC_NAME, RECORD_NAME, TOPIC_RECORD_NAME, null]}
+        schema_id: *id
+        schema_version: *version
+        schema: *maybeText
+        data: {description: "Any JSON. Null is no key, or a tombstone."}
+    V3Written:
+      type: object
+      required: [cluster_id, topic_name, partition_id, offset, timestamp]
+      properties:
+        error_code: {const: 200}
+        cluster_id: {type: string}
+        topic_name: {type: string}
+        partition_id: {type: integer}
+        offset: {type: integer}
+        timestamp: {type: string, format: date-time}
+        key: {$ref: "#/components/schemas/V3WrittenData"}
+        value: {$ref: "#/components/schemas/V3WrittenData"}
+        message_id: *messageId
+        stored: *stored
+        dryRun: {const: true}
+    V3WrittenData:
+      type: object
+      required: [size]
+      properties:
+        type: {enum: [BINARY, JSON, AVRO, JSONSCHEMA, PROTOBUF, STRING]}
+        subject: {type: string}
+        schema_id: {type: integer}
+        schema_version: {type: integer}
+        size: {type: integer, minimum: -1, description: "In bytes, framing included. -1 for null."}
+    Cluster:
+      type: object
+      required: [kind, metadata, cluster_id]
+      properties:
+        kind: {const: KafkaCluster}
+        metadata: {type: object, required: [self, resource_name], additionalProperties: {type: string}}
+        cluster_id: {type: string}
+      additionalProperties: {type: object, required: [related], properties: {related: {type: string}}}

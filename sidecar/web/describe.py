@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from sidecar import codec
-from sidecar.config import Settings
+from sidecar.config import Settings, TopicSettings
 from sidecar.core import SCHEMALESS, Format, Messages, Reply, Rules, Schema, Side
 from sidecar.dialects.light4j import OneTopic
 from sidecar.errors import Refused
@@ -63,6 +63,8 @@ async def _example(
                 if schema.id is None
                 else {f"{side}SchemaId": schema.id}
             )
+            if settings.topic(topic).strategy(side) != "topic_name":
+                request[f"{side}SchemaSubject"] = schema.subject
         if schema is not None and schema.format not in SCHEMALESS:
             rules = Rules(bytes_encoding="base64")
             samplers[side] = await asyncio.to_thread(
@@ -71,10 +73,8 @@ async def _example(
             if schema.format in (Format.AVRO, Format.AVRO_JSON) and _mentions_bytes(schema):
                 request["bytesEncoding"] = "base64"
         elif side == "value":
-            format = (
-                schema.format if schema else Format((settings.topic(topic).value_format or "json").upper())
-            )
-            samplers[side] = _constant(_SCHEMALESS_VALUES.get(format))
+            format = schema.format if schema else _schemaless_format(settings.topic(topic))
+            samplers[side] = _constant(_SCHEMALESS_VALUES[format])
             if schema is None:
                 request["valueFormat"] = format.lower()
     dialect, random = OneTopic(1), Random(0)
@@ -90,6 +90,21 @@ async def _example(
             except Refused as error:
                 problem = error
     raise problem
+
+
+def _schemaless_format(settings: TopicSettings) -> Format:
+    """For a topic with no value subject. Bare JSON must not be suggested where readers expect a schema."""
+    if settings.value_subject_strategy != "topic_name":
+        raise Refused(
+            f"this topic's subjects are named after its records ({settings.value_subject_strategy}), "
+            "so each request names its schema, by valueSchemaId or valueSchemaSubject"
+        )
+    format = Format(settings.value_format.upper()) if settings.value_format else None
+    if format in SCHEMALESS:
+        return format
+    if format is not None or settings.framing != "confluent" or settings.auto_register:
+        raise Refused("this topic has no value schema yet; register one, or send its text as valueSchema")
+    return Format.JSON
 
 
 def _mentions_bytes(schema: Schema) -> bool:

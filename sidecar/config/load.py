@@ -183,4 +183,6 @@ def _typed_section(value: object, kind: inspect.StructType | inspect.DictType, p
             member_kind = fields[name]
         if member is not None:
             section[name] = _typed(member, member_kind, member_path)
+        elif member_path.startswith(("auth.", "tls.")):  # passing over a blank one would drop a check
+            raise ConfigError(f"{member_path} is empty; fill it in or remove the line")
     return section

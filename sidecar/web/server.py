@@ -11,6 +11,7 @@ from sidecar.config import Limits
 from sidecar.core import Reply
 from sidecar.errors import Cause, ConfigError, SidecarError
 from sidecar.web.access import ANONYMOUS, Access
+from sidecar.web.access.rates import OverRate
 from sidecar.web.router import Route, Router, WrongMethod
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,8 @@ class Listener:
             reply = route.refuse(error)
             if isinstance(error, WrongMethod):
                 headers["Allow"] = error.allowed
+            elif isinstance(error, OverRate):
+                headers["Retry-After"] = str(error.retry_after)
             elif error.cause in _CHALLENGED:
                 headers["WWW-Authenticate"] = "Bearer"
         except Exception:
@@ -76,7 +79,7 @@ class Listener:
             headers["Content-Type"] = reply.content_type
         if reply.status >= 400:
             if reply.status in (429, 503):
-                headers["Retry-After"] = "1"
+                headers.setdefault("Retry-After", "1")
             _log_failure(request, route, reply)
         if (traceability_id := request.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
             headers["X-Traceability-Id"] = traceability_id
@@ -90,7 +93,7 @@ def _log_failure(request: web.BaseRequest, route: Route, reply: Reply) -> None:
         fields = {
             "route": route.path,
             "status": reply.status,
-            "path": request.raw_path.partition("?")[0][:300],
+            "path": request.rel_url.raw_path[:300],
         }
         for name, header in (("correlationId", "X-Correlation-Id"), ("traceabilityId", "X-Traceability-Id")):
             if header in request.headers:

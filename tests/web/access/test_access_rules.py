@@ -22,6 +22,8 @@ PULSAR = {"url": "pulsar://localhost", "admin_url": "http://localhost"}
         ("{host: 0.0.0.0, tls: {cert_file: a.pem}}", "anyone who can reach"),
         ("auth:\n  jwt:\n", "jwt"),
         ("auth:\n  jwt:\n  rate_limit: {requests_per_second: 5}", "jwt"),
+        (f"auth: {{jwt: {JWT}, rules: }}", "rules is empty"),
+        ("tls: {cert_file: a.pem, client_ca_file: }", "client_ca_file is empty"),
         ("auth: {jwt: {}}", "exactly one of"),
         ("auth: {jwt: {key_file: k, jwks_url: 'https://localhost'}}", "exactly one of"),
         ("auth: {jwt: {key_file: k, audience: a}}", "issuer is needed"),

@@ -113,7 +113,7 @@ def test_a_caller_over_its_rate_gets_429_and_others_do_not(guarded, kafka, topic
     guarded.post(f"/producers/{topic}", records(*["a"] * 2000), greedy).checked()
     reply = guarded.post(f"/producers/{topic}", records("b"), greedy)
     assert reply.status == 429
-    assert int(reply.headers["Retry-After"]) >= 1
+    assert int(reply.headers["Retry-After"]) > 30
     assert "records_per_second" in reply.text
     guarded.post(f"/producers/{topic}", records("c"), SIGNER.bearer(sub="modest")).checked()
     assert {message.value() for message in kafka.read(topic)} == {b"a", b"c"}

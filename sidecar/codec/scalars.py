@@ -1,4 +1,4 @@
-"""Numbers and times as JSON spells them, and varints, for every binary format.
+"""Numbers and times as JSON spells them, for every binary format.
 
 The readers take values from `read_exact_json`, where a number with a point or an exponent is a Decimal.
 They raise Misfit.
@@ -29,21 +29,6 @@ _DATE_TEXT = re.compile(_DATE).fullmatch
 _TIME_TEXT = re.compile(_TIME + _OFFSET).fullmatch
 _TIMESTAMP_TEXT = re.compile(f"{_DATE}[Tt ]{_TIME}{_OFFSET}").fullmatch
 _FLOAT = struct.Struct("<f")
-
-
-def varint(number: int) -> bytes:
-    """A number that is not negative, seven bits to a byte, lowest first."""
-    groups = bytearray()
-    while number > 127:
-        groups.append(number & 127 | 128)
-        number >>= 7
-    groups.append(number)
-    return bytes(groups)
-
-
-def zigzag(number: int) -> bytes:
-    """A signed 64-bit number as a varint."""
-    return varint(number << 1 ^ number >> 63)
 
 
 def read_integer(value: object, what: str, low: int, high: int, *, quoted: bool = False) -> int:

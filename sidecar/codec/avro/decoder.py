@@ -12,7 +12,7 @@ from uuid import UUID
 
 from sidecar.codec.avro.leaves import EXACT, MAX_DECIMAL_DIGITS, NANOS_PER_UNIT, integer_range
 from sidecar.codec.avro.model import Node
-from sidecar.codec.avro.varints import with_length
+from sidecar.varints import with_length
 
 # Nulls and records take no bytes of their own, so a payload's size does not bound their number.
 _FREE_VALUES = 2_000_000

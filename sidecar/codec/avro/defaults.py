@@ -6,9 +6,9 @@ from typing import Any
 from sidecar.codec import scalars
 from sidecar.codec.avro.leaves import code_points, is_decimal_text, pack_double, pack_float
 from sidecar.codec.avro.model import MISSING, Field, Node
-from sidecar.codec.avro.varints import with_length, write_long
 from sidecar.codec.values import UNREADABLE, expected
 from sidecar.errors import BadSchema, Misfit
+from sidecar.varints import with_length, write_long
 
 MAX_DEFAULT_BYTES = 8 * 2**20  # of all a schema's defaults together
 _MAX_STEPS = 1_000_000

@@ -18,10 +18,10 @@ from sidecar.codec.avro.leaves import integer_range
 from sidecar.codec.avro.model import MISSING, Field, Node
 from sidecar.codec.avro.shapes import MAX_FIELDS, Shape, stand_in
 from sidecar.codec.avro.unions import Chooser, only_branch, sure_holders
-from sidecar.codec.avro.varints import write_long
 from sidecar.codec.source import Source
 from sidecar.codec.values import MAX_DEPTH
 from sidecar.core import Rules
+from sidecar.varints import write_long
 
 _HELPERS = emit_leaves.HELPERS | {
     "MISSING": MISSING,

@@ -3,7 +3,8 @@
 Each method writes statements that check a variable, and returns expressions for its bytes, in order.
 """
 
-from sidecar.codec.avro import leaves, misfits, varints
+from sidecar import varints
+from sidecar.codec.avro import leaves, misfits
 from sidecar.codec.avro.model import Node
 from sidecar.codec.source import Source
 from sidecar.codec.values import expected

@@ -13,10 +13,10 @@ from sidecar.codec.avro.misfits import finished
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.shapes import Shape, Shapes
 from sidecar.codec.avro.state import State
-from sidecar.codec.avro.varints import without_length
 from sidecar.codec.values import UNREADABLE, unreadable
 from sidecar.core import Rules
 from sidecar.errors import Misfit
+from sidecar.varints import without_length
 
 _Loop = Callable[[Sequence[Raw], bytes, list[bytes | None], State], None]
 _STOPPED = (Misfit, *UNREADABLE)

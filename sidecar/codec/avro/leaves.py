@@ -14,10 +14,10 @@ from typing import Any
 from sidecar.codec import scalars
 from sidecar.codec.avro.misfits import Decisive
 from sidecar.codec.avro.model import Node
-from sidecar.codec.avro.varints import SMALL, with_length, write_long
 from sidecar.codec.values import expected, read_base64
 from sidecar.core import BytesEncoding
 from sidecar.errors import BadSchema, Misfit, quote
+from sidecar.varints import SMALL, with_length, write_long
 
 Leaf = Callable[[Any], bytes]
 

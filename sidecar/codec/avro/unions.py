@@ -10,9 +10,9 @@ from sidecar.codec.avro.leaves import exact
 from sidecar.codec.avro.misfits import Decisive, listing, misspelt
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.state import State, Writer
-from sidecar.codec.avro.varints import write_long
 from sidecar.codec.values import expected
 from sidecar.errors import Misfit, quote, suggest
+from sidecar.varints import write_long
 
 # The types that each kind holds as they are; bytes is the text of a number with a point or an exponent.
 _NATIVE: dict[str, tuple[type, ...]] = {

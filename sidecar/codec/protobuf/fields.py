@@ -6,6 +6,7 @@ from struct import Struct
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
+from sidecar import varints
 from sidecar.codec.protobuf import readers, wire
 from sidecar.codec.protobuf.descriptors import is_map
 from sidecar.codec.source import Source
@@ -19,8 +20,8 @@ def _index_of(item: object, items: list[object]) -> int:
 
 
 HELPERS = wire.HELPERS | {
-    "LAST": wire.LAST,
-    "MORE": wire.MORE,
+    "LAST": varints.LAST,
+    "MORE": varints.MORE,
     "Misfit": Misfit,
     "expected": expected,
     "index_of": _index_of,
@@ -29,7 +30,7 @@ HELPERS = wire.HELPERS | {
     "read_bool_key": readers.read_bool_key,
     "read_enum": readers.read_enum,
     "read_integer_key": readers.read_integer_key,
-    "varint": wire.varint,
+    "varint": varints.varint,
 }
 
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from sidecar.codec.avro.varints import LAST as LAST
-from sidecar.codec.avro.varints import MORE as MORE
 from sidecar.codec.protobuf import readers
 from sidecar.codec.values import read_base64
+from sidecar.varints import LAST, varint
 
 VARINT, FIXED64, DELIMITED, START_GROUP, END_GROUP, FIXED32 = range(6)
 
@@ -26,14 +25,6 @@ class Scalar(NamedTuple):
         if self.fixed:
             return FIXED64 if calcsize(f"<{self.fixed}") == 8 else FIXED32
         return VARINT if self.number else DELIMITED
-
-
-def varint(number: int) -> bytes:
-    written = b""
-    while number > 16383:
-        written += MORE[number & 16383]
-        number >>= 14
-    return written + LAST[number]
 
 
 def tag(number: int, wire_type: int) -> bytes:

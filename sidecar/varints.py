@@ -1,4 +1,4 @@
-"""Avro's zigzag varints by table look-up, fourteen bits at a time."""
+"""Varints, plain and zigzag, by table look-up, fourteen bits at a time."""
 
 _BYTES = [bytes((byte,)) for byte in range(256)]
 _join = b"".join
@@ -12,7 +12,16 @@ SMALL = LAST[::2]
 FIRST = MORE[::2]
 
 
+def varint(number: int) -> bytes:
+    written = b""
+    while number > 16383:
+        written += MORE[number & 16383]
+        number >>= 14
+    return written + LAST[number]
+
+
 def write_long(number: int) -> bytes:
+    """A signed 64-bit number, in zigzag."""
     bits = number << 1 if number >= 0 else ~number << 1 | 1
     if bits < 2**28:
         return LAST[bits] if bits < 2**14 else MORE[bits & 16383] + LAST[bits >> 14]

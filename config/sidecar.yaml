@@ -74,7 +74,7 @@ tls:                                 # the files are reloaded when they change
   # client_ca_file: /etc/tls/ca.crt  # callers must then present a certificate
 
 auth:                                # see docs/security.md
-  none: false                        # true, or `auth: none`, opens any address to anyone
+  # none: true                       # or `auth: none`: opens any address to anyone
   # jwt:
   #   jwks_url: https://login.example.com/keys   # or key_file
   #   key_file: /etc/jwt/public.pem
@@ -90,9 +90,9 @@ auth:                                # see docs/security.md
   #     topics: [orders, orders.*]
   # admins:
   #   - subject: operator
-  rate_limit:                        # for each caller
-    # requests_per_second: 1000
-    # records_per_second: 50000
+  # rate_limit:                      # for each caller
+  #   requests_per_second: 1000
+  #   records_per_second: 50000
 
 management:                          # a second listener, for probes and metrics only
   # port: 8083

@@ -4,6 +4,8 @@ import gzip
 import zlib
 from io import BytesIO
 
+from sidecar.varints import write_long
+
 CONFLUENT_MAGIC = b"\x00"
 SINGLE_OBJECT_MAGIC = b"\xc3\x01"
 SCHEMA_HEADERS = {"key": "avro.schema.key", "value": "avro.schema.value"}
@@ -16,17 +18,12 @@ MAX_MESSAGE_INDEXES = 100
 
 
 def confluent_prefix(id: int, message_indexes: tuple[int, ...]) -> bytes:
-    prefix = bytearray(CONFLUENT_MAGIC + id.to_bytes(4, "big"))
+    prefix = CONFLUENT_MAGIC + id.to_bytes(4, "big")
     if message_indexes == (0,):
-        prefix.append(0)
-    elif message_indexes:
-        for number in (len(message_indexes), *message_indexes):
-            zigzag = number << 1
-            while zigzag > 0x7F:
-                prefix.append(zigzag & 0x7F | 0x80)
-                zigzag >>= 7
-            prefix.append(zigzag)
-    return bytes(prefix)
+        return prefix + b"\x00"
+    if message_indexes:
+        return prefix + b"".join(map(write_long, (len(message_indexes), *message_indexes)))
+    return prefix
 
 
 def single_object_prefix(fingerprint: bytes) -> bytes:

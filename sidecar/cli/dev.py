@@ -23,7 +23,7 @@ from sidecar.core import Messages, Receipt
 from sidecar.decoder import Decoder
 from sidecar.decoder.lines import Lines
 from sidecar.logs import log_as_json
-from sidecar.schemas.folder import SchemaFolder, load_folder, save_schema
+from sidecar.schemas.folder import SchemaFolder, load_folder, save_schemas
 
 EXAMPLE_SCHEMAS = Path(__file__).parent.parent / "examples"
 
@@ -113,8 +113,7 @@ def _copy_with_ids(folder: SchemaFolder, copy: Path) -> Path:
     taken = {schema.id for schema in folder}
     free = (id for id in count(1) if id not in taken)
     copy.mkdir()
-    for schema in folder:
-        save_schema(copy, replace(schema, id=next(free)) if schema.id is None else schema)
+    save_schemas(copy, (replace(schema, id=next(free)) if schema.id is None else schema for schema in folder))
     return copy
 
 

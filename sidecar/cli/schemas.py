@@ -10,7 +10,7 @@ from sidecar.core import Schema, SchemaRef
 from sidecar.errors import ConfigError, Refused, quote, suggest
 from sidecar.pipeline.compiled import folder_meanings
 from sidecar.pipeline.folder_check import compile_all
-from sidecar.schemas.folder import SchemaFolder, load_folder, save_schema
+from sidecar.schemas.folder import SchemaFolder, load_folder, save_schemas
 from sidecar.schemas.registry import RegistryClient
 
 CONCURRENT_SUBJECTS = 8
@@ -48,8 +48,8 @@ def pull(settings: Settings, subjects: tuple[str, ...], topics: tuple[str, ...],
     schemas = sorted(pulled, key=lambda schema: (schema.subject, schema.version))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for schema in schemas:
-            click.echo(save_schema(folder, schema))
+        for file in save_schemas(folder, schemas):
+            click.echo(file)
     except OSError as error:
         raise ConfigError(f"cannot write {error.filename or folder}: {error.strerror}") from None
     click.echo(f"Schemas saved in {folder}: {len(schemas)}.", err=True)

@@ -90,23 +90,25 @@ def load_folder(path: str | Path | None) -> SchemaFolder:
     return SchemaFolder(loaded.values())
 
 
-def save_schema(folder: Path, schema: Schema) -> Path:
-    """Writes one version, in place of any file that held it before."""
-    assert schema.subject is not None and schema.version is not None
+def save_schemas(folder: Path, schemas: Iterable[Schema]) -> list[Path]:
+    """Writes each version in place of any file that held it before."""
     files, reference_files = _list_files(folder)
-    key = schema.subject, schema.version
-    file = folder / file_name(schema)
-    file.write_bytes(schema.text.encode())
-    if key in files and not files[key][0].samefile(file):
-        files[key][0].unlink()
-    if key in reference_files:
-        reference_files[key].unlink()
-    if schema.references:
-        listed = [
-            {"name": name, "subject": to.subject, "version": to.version} for name, to in schema.references
-        ]
-        (folder / f"{_stem(schema)}.refs.json").write_bytes(msgspec.json.format(msgspec.json.encode(listed)))
-    return file
+    saved = []
+    for schema in schemas:
+        assert schema.subject is not None and schema.version is not None
+        key = schema.subject, schema.version
+        file = folder / file_name(schema)
+        file.write_bytes(schema.text.encode())
+        saved.append(file)
+        if key in files and not files[key][0].samefile(file):
+            files[key][0].unlink()
+        if key in reference_files:
+            reference_files[key].unlink()
+        if listed := [_Reference(name, to.subject or "", to.version or 0) for name, to in schema.references]:
+            (folder / f"{_stem(schema)}.refs.json").write_bytes(
+                msgspec.json.format(msgspec.json.encode(listed))
+            )
+    return saved
 
 
 def file_name(schema: Schema) -> str:

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from sidecar.core import Format, Schema, SchemaRef
 from sidecar.errors import ConfigError
-from sidecar.schemas.folder import load_folder, save_schema
+from sidecar.schemas.folder import load_folder, save_schemas
 from sidecar.schemas.text import same_text
 
 
@@ -50,8 +50,8 @@ def test_the_stored_format(tmp_path):
 def test_any_subject_survives_saving(tmp_path_factory, subject, id):
     path = tmp_path_factory.mktemp("schemas")
     schema = Schema(Format.JSONSCHEMA, "{}", (), subject, 4, id)
-    save_schema(path, Schema(Format.AVRO, '"int"', (), subject, 4, 1000))
-    save_schema(path, schema)
+    save_schemas(path, [Schema(Format.AVRO, '"int"', (), subject, 4, 1000)])
+    save_schemas(path, [schema])
     assert list(load_folder(path)) == [schema]
 
 

@@ -9,6 +9,7 @@ from uuid import UUID
 from sidecar.codec.avro.leaves import NANOS_PER_UNIT
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.unions import only_branch, sure_holders
+from sidecar.codec.sample_text import WORDS, sample_text
 from sidecar.codec.values import MAX_DEPTH
 from sidecar.core import Rules
 from sidecar.errors import BadSchema
@@ -16,13 +17,6 @@ from sidecar.errors import BadSchema
 _ROOMY_DEPTH = 6  # below it, or after this many values, only what is required is added
 _ROOMY_VALUES = 300
 _MAX_FIXED_BYTES = 2**20
-_WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "harbor", "island", "juniper")
-_PEOPLE = ("alice", "bruno", "chen", "dara", "emeka", "freya", "goran", "hana")
-_CHOICES = {
-    "country": ("CA", "DE", "JP", "BR", "IN"),
-    "currency": ("USD", "EUR", "JPY", "CAD"),
-    "city": ("Toronto", "Lisbon", "Osaka", "Nairobi"),
-}
 
 
 def sample(root: Node, rules: Rules, random: Random) -> object:
@@ -53,7 +47,7 @@ class _Sampler:
             count = random.randint(1, 3) if roomy and inner.weight < _ROOMY_VALUES else 0
             items = [self.value(inner, label, depth + 1) for _ in range(count)]
             return (
-                items if node.kind == "array" else dict(zip(random.sample(_WORDS, count), items, strict=True))
+                items if node.kind == "array" else dict(zip(random.sample(WORDS, count), items, strict=True))
             )
         return self._logical(node) if node.logical not in (None, "duration") else self._scalar(node, label)
 
@@ -84,7 +78,7 @@ class _Sampler:
             case "float" | "double":
                 return random.randint(1, 100_000) / 100
             case "string":
-                return self._text(label)
+                return sample_text("", label, self._random)
             case "enum":
                 if not node.symbols:
                     raise BadSchema("no example can be made: an enum in the Avro schema has no symbols")
@@ -95,21 +89,6 @@ class _Sampler:
                     return base64.b64encode(content).decode()
                 return content[1:].decode("latin-1") + "ÿ" * bool(content)  # so that it is never base64
         return None
-
-    def _text(self, label: str) -> str:
-        random = self._random
-        for hint, choices in _CHOICES.items():
-            if label.endswith(hint):
-                return random.choice(choices)
-        if "email" in label:
-            return f"{random.choice(_PEOPLE)}{random.randint(1, 999)}@example.com"
-        if label.endswith(("url", "uri")):
-            return f"https://example.com/{random.choice(_WORDS)}/{random.randint(1, 9999)}"
-        if label.endswith(("name", "user", "customer")):
-            return random.choice(_PEOPLE).title()
-        if label.endswith(("id", "key", "code", "sku")) or not label:
-            return f"{random.choice(_WORDS)}-{random.randint(1000, 999_999)}"
-        return " ".join(random.sample(_WORDS, random.randint(1, 4)))
 
     def _logical(self, node: Node) -> object:
         random, logical = self._random, node.logical or ""

@@ -8,8 +8,9 @@ from random import Random
 from typing import Any
 
 from sidecar.codec.json_schema.nodes import CHOICES, Node
-from sidecar.codec.json_schema.sample_text import WORDS, sample_matching, sample_text
+from sidecar.codec.json_schema.sample_pattern import sample_matching
 from sidecar.codec.json_schema.wording import write_exact_json
+from sidecar.codec.sample_text import WORDS, sample_text
 from sidecar.errors import BadSchema
 
 _ROOMY_DEPTH = 5  # below it, or once this much is spent, only what is required is added

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
+from sidecar.codec.sample_text import WORDS, sample_text
 from sidecar.codec.protobuf.descriptors import is_map
 from sidecar.codec.protobuf.readers import NULL_VALUE, Members
 from sidecar.codec.protobuf.well_known import WRAPPERS, special_form
@@ -18,7 +19,6 @@ _FULL_MESSAGES = 30
 _MAX_DEPTH = 100
 _MAX_MESSAGES = 2000
 
-_WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "harbor", "iris", "juniper", "maple")
 _FIRST_MOMENT = datetime(2026, 1, 1, tzinfo=UTC)
 _64_BITS = FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64
 # Bounds that google/type's dates and times, and fields named like theirs, must keep.
@@ -77,7 +77,7 @@ class _Sample:
             names = [known.name for known in enum.values]
             return None if enum.full_name == NULL_VALUE else random.choice(names[1:] or names)
         if field.type == field.TYPE_STRING:
-            return self._text(name.lower())
+            return sample_text("", name.lower(, self._random))
         if field.type == field.TYPE_BYTES:
             return b64encode(random.randbytes(random.randint(4, 12))).decode()
         if field.type == field.TYPE_BOOL:
@@ -91,7 +91,7 @@ class _Sample:
     def _special(self, message: Descriptor, form: str, name: str) -> object:
         if form in WRAPPERS:
             return self._value(message.fields[0], name, 0)
-        word = self._random.choice(_WORDS)
+        word = self._random.choice(WORDS)
         number = self._random.randint(1, 500)
         forms: dict[str, object] = {
             "Any": {},
@@ -103,18 +103,6 @@ class _Sample:
             "Value": word,
         }
         return forms[form]
-
-    def _text(self, name: str) -> str:
-        first, second = self._random.sample(_WORDS, 2)
-        if "email" in name:
-            return f"{first}.{second}@example.com"
-        if name.endswith(("url", "uri")):
-            return f"https://example.com/{first}/{second}"
-        if name == "id" or name.endswith(("_id", "_ids", "uuid")):
-            return str(UUID(int=self._random.getrandbits(128), version=4))
-        if "currency" in name:
-            return self._random.choice(("EUR", "USD", "JPY"))
-        return f"{first} {second}" if name else first
 
     def _moment(self) -> datetime:
         return _FIRST_MOMENT + timedelta(seconds=self._random.randrange(365 * 86_400))

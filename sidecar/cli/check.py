@@ -53,12 +53,13 @@ class Checks:
             await self._configuration()
             broker = await self._broker()
             before = self.problems
-            registry = await self._registry(topics[0] if topics else "sidecar-check")
+            registry = await self._registry(broker, topics[0] if topics else "sidecar-check")
             folder = await self._folder(registry)
             cache = SchemaCache(registry, folder) if self.problems == before else None
             for topic in topics:
                 await self._topic(broker, topic)
-                await self._schemas(cache, topic)
+                if broker or not settings.pulsar.url:
+                    await self._schemas(cache, topic)
             if settings.audit.target == "topic":
                 await self._topic(broker, settings.audit.topic)
 
@@ -84,14 +85,17 @@ class Checks:
 
     async def _broker(self) -> Broker | None:
         with self._trying("broker"):
+            self._settings = app.for_broker(self._settings)
             broker = app.open_broker(self._settings)
             self._opened.push_async_callback(broker.close)
             await broker.start()
-            self._say("ok", "broker", f"cluster {quote(await broker.cluster_id())} answers")
+            self._say("ok", "broker", await _greet(self._settings, broker))
             return broker
         return None
 
-    async def _registry(self, topic: str) -> Registry | None:
+    async def _registry(self, broker: Broker | None, topic: str) -> Registry | None:
+        if self._settings.pulsar.url:  # the broker is its own registry, and its line has told of both
+            return app.open_registry(self._settings, broker) if broker else None
         with self._trying("registry"):
             registry = app.open_registry(self._settings)
             if registry is None:
@@ -135,7 +139,7 @@ class Checks:
                 if error.cause is not Cause.UNKNOWN_TOPIC or not self._creates_topics:
                     raise
                 return self._say("warn", about, "does not exist; the broker will be asked to create it")
-            await _require_write_access(self._settings, topic)
+            await _require_write_access(self._settings, broker, topic)
             self._say("ok", about, "exists")
         return None
 
@@ -191,9 +195,21 @@ class Checks:
         )
 
 
-async def _require_write_access(settings: Settings, topic: str) -> None:
-    """The one check that the Broker seam does not offer."""
-    if settings.kafka.servers:
+async def _greet(settings: Settings, broker: Broker) -> str:
+    if settings.pulsar.url:
+        from sidecar.brokers.pulsar import checks
+
+        return await checks.greet(broker)
+    return f"cluster {quote(await broker.cluster_id())} answers"
+
+
+async def _require_write_access(settings: Settings, broker: Broker, topic: str) -> None:
+    """The Broker seam does not offer this."""
+    if settings.pulsar.url:
+        from sidecar.brokers.pulsar import checks
+
+        await checks.require_write_access(broker, topic)
+    else:
         from sidecar.brokers.kafka.permissions import require_write_access
 
         await require_write_access(settings.kafka, topic)

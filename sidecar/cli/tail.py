@@ -4,6 +4,7 @@ from contextlib import closing
 
 import click
 
+from sidecar import app
 from sidecar.brokers.stored import Span, Stored
 from sidecar.cli.options import SERVICES, with_settings
 from sidecar.cli.terminal import print_bytes, quieten_logs, reason
@@ -49,13 +50,15 @@ def command(
     if from_end and offset is not None:
         raise click.UsageError("give --from-end or --offset, not both")
     quieten_logs(settings)
+    settings = app.for_broker(settings)
+    if settings.pulsar.url:
+        key_format = key_format or "string"
     lines = Lines(
         Decoder(settings.registry, settings.schemas, key_format=key_format, value_format=value_format)
     )
     try:
-        with closing(
-            _read_topic(settings, topic, Span(partition, offset, from_end, follow or from_end))
-        ) as read:
+        span = Span(partition, offset, from_end, follow or from_end)
+        with closing(_read_topic(settings, topic, span, by_schema=value_format is None)) as read:
             _print(read, lines, count)
     except SidecarError as error:
         raise click.ClickException(reason(error)) from None
@@ -63,9 +66,18 @@ def command(
         sys.exit(INTERRUPTED)
 
 
-def _read_topic(settings: Settings, topic: str, span: Span) -> Generator[list[Stored], None, None]:
+def _read_topic(
+    settings: Settings, topic: str, span: Span, *, by_schema: bool
+) -> Generator[list[Stored], None, None]:
+    if settings.pulsar.url:
+        from sidecar.brokers.pulsar import consuming
+
+        return consuming.read_topic(settings.pulsar, topic, span, by_schema=by_schema)
     if not settings.kafka.servers:
-        raise ConfigError("no broker is named: give --kafka HOST:PORT, or --config FILE")
+        raise ConfigError(
+            "no broker is named: give --kafka HOST:PORT, --pulsar URL and --pulsar-admin URL, or "
+            "--config FILE"
+        )
     from sidecar.brokers.kafka.consuming import read_topic
 
     return read_topic(settings.kafka, topic, span)

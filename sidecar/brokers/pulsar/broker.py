@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from sidecar.brokers.pulsar.admin import Admin
-from sidecar.brokers.pulsar.client import Client, on_loop
+from sidecar.brokers.pulsar.client import Client, close_quietly
 from sidecar.brokers.pulsar.directory import Directory, Topic, no_such_topic
 from sidecar.brokers.pulsar.names import TopicName, parse_topic
 from sidecar.brokers.pulsar.outlet import Flight
@@ -19,10 +19,10 @@ from sidecar.schemas.pulsar import PulsarSchemas
 
 class PulsarBroker:
     def __init__(self, settings: PulsarSettings) -> None:
-        self._admin = Admin(settings)
-        self.schemas = PulsarSchemas(self._admin, self._announce)
+        self.admin = Admin(settings)
+        self.schemas = PulsarSchemas(self.admin, self.try_producer)
         self.forget_schemas: Callable[[], None] = lambda: None  # called when a cached one proves to be gone
-        self.directory = Directory(self._admin, settings.max_message_bytes)
+        self.directory = Directory(self.admin, settings.max_message_bytes)
         self.client = Client(settings)
         self._outlets = Outlets(self.client, settings)
         self._batch_bytes = settings.batch_bytes
@@ -78,7 +78,7 @@ class PulsarBroker:
     async def close(self) -> None:
         self._outlets.close()
         await self.client.close()
-        await self._admin.close()
+        await self.admin.close()
 
     async def find_topic(self, name: TopicName, *, afresh: bool = False) -> Topic:
         topic = await (self.directory.find_afresh if afresh else self.directory.find)(name)
@@ -88,6 +88,11 @@ class PulsarBroker:
             return await self.find_topic(name, afresh=True)
         has = f"has partitions 0 to {topic.partitions - 1}" if topic.partitioned else "is not partitioned"
         raise no_such_topic(f"{name.full}-partition-{name.partition}", f"its topic {has}")
+
+    async def try_producer(self, name: TopicName, schema: Schema | None) -> None:
+        """Has the broker judge our role and the schema, which it registers if that is new."""
+        topic = await self.find_topic(name, afresh=True)
+        close_quietly(await self.client.open_producer(topic.partition_name(name.partition or 0), schema))
 
     async def _vet(self, messages: Messages) -> tuple[Topic, list[Run]]:
         """Also gives the messages their topic's full name, so that ordering and metrics see one topic."""
@@ -120,11 +125,6 @@ class PulsarBroker:
                 f"version {schema.version} of the topic's schema was deleted or replaced; nothing was "
                 "written, and the next request looks it up again"
             )
-
-    async def _announce(self, name: TopicName, schema: Schema) -> None:
-        topic = await self.directory.find_afresh(name)
-        producer = await self.client.open_producer(topic.partition_name(0), schema)
-        producer.close_async(on_loop(lambda _: None))
 
     def _detach(self, topic: str, schema: Schema | None, landed: asyncio.Future[None]) -> None:
         by_schema = self._detached.setdefault(topic, {})

@@ -34,7 +34,7 @@ except ModuleNotFoundError:
         "pip install 'pulsar-client>=3.13'"
     ) from None
 
-__all__ = ["Client", "native", "on_loop"]
+__all__ = ["Client", "close_quietly", "native", "on_loop"]
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,11 @@ def on_loop(function: Callable[..., None], *first: object) -> Callable[..., None
             pass
 
     return hand_over
+
+
+def close_quietly(handle: Any) -> None:
+    """A producer or a reader. The broker drops it with the connection if this fails."""
+    handle.close_async(on_loop(lambda _: None))
 
 
 class Client:
@@ -101,6 +106,15 @@ class Client:
         options = native.ReaderConfiguration()
         return await self._open(self._client.create_reader_async_v2, partition_name, start, options)
 
+    async def greet(self) -> None:
+        """Asks for a schema, the one question that cannot create a topic."""
+        try:
+            await asyncio.to_thread(self._client.get_schema_info, "sidecar-check", -1)
+        except (native.TopicNotFound, native.AuthorizationError):
+            pass
+        except native.PulsarException as error:
+            raise self._error("", type(error).__name__, "") from None
+
     async def close(self) -> None:
         # Dropping a client that is still open would wait for its threads while they wait for the GIL.
         with suppress(native.PulsarException):
@@ -113,7 +127,7 @@ class Client:
             if not opened.done():
                 opened.set_result(outcome)
             elif not isinstance(outcome, native.Error):
-                outcome.close_async(on_loop(lambda _: None))
+                close_quietly(outcome)
 
         create(name, *arguments, on_loop(settle))
         # Looking up the topic and connecting to its broker each get the whole timeout.
@@ -141,8 +155,7 @@ class Client:
             case "ProducerBlockedQuotaExceededError" | "ProducerBlockedQuotaExceededException":
                 return Refused(f"the backlog quota of {quote(name, 200)} is full ({said})", Cause.BUSY)
         return Unavailable(
-            f"could not connect to {quote(name, 200)} on the Pulsar broker at {self._url} ({said}), and "
-            "nothing was written"
+            f"could not connect to the Pulsar broker at {self._url} ({said}), and nothing was written"
         )
 
     def _token(self) -> str:

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 from sidecar import metrics
-from sidecar.brokers.pulsar.client import native, on_loop
+from sidecar.brokers.pulsar.client import close_quietly, native, on_loop
 from sidecar.brokers.pulsar.packing import Run
 from sidecar.core import Failure, Receipt
 from sidecar.errors import Cause
@@ -104,7 +104,7 @@ class Outlet:
         if self.closed:
             return
         self.closed = True
-        self._producer.close_async(on_loop(lambda _: None))
+        close_quietly(self._producer)
         for batch in self._sent.values():
             _fail(batch, _unconfirmed(reason))
         _fail(list(self._waiting), _UNSENT)

@@ -1,0 +1,149 @@
+"""A broker that demands a token or a client certificate, and lets each role do little."""
+
+from base64 import b64encode
+from types import SimpleNamespace
+
+import jwt
+import pulsar as pulsar_client
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+
+from tests.cli.commands import config_file, run
+from tests.e2e.pulsar.calls import NOTE, produce, refusal, say, tally
+from tests.services.client import request
+from tests.services.process import HOST, free_port
+from tests.services.pulsar import Pulsar
+from tests.services.pulsar_topics import read, upload
+
+SECRET = b"a secret for signing test tokens"
+PROVIDER = "org.apache.pulsar.broker.authentication.AuthenticationProvider"
+
+
+def token(role, secret=SECRET):
+    return jwt.encode({"sub": role}, secret, "HS256")
+
+
+class SecuredPulsar(Pulsar):
+    def request(self, method, path, body=None, headers=None):
+        return request(method, self.admin_url, path, body, {"Authorization": f"Bearer {token('admin')}"})
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("pulsar-tls"), trustme.CA()
+    broker, writer = authority.issue_cert(HOST), authority.issue_cert("writer", common_name="writer")
+    key = serialization.load_pem_private_key(broker.private_key_pem.bytes(), None)
+    contents = {
+        "ca": authority.cert_pem.bytes(),
+        "other_ca": trustme.CA().cert_pem.bytes(),
+        "broker_cert": broker.cert_chain_pems[0].bytes(),
+        "broker_key": key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        ),
+        "writer_cert": writer.cert_chain_pems[0].bytes(),
+        "writer_key": writer.private_key_pem.bytes(),
+    }
+    for name, content in contents.items():
+        (folder / name).write_bytes(content)
+    return SimpleNamespace(**{name: str(folder / name) for name in contents})
+
+
+@pytest.fixture(scope="module")
+def secured(files):
+    port, admin_port = free_port(), free_port()
+    settings = {
+        "authenticationEnabled": True,
+        "authorizationEnabled": True,
+        "authenticationProviders": f"{PROVIDER}Token,{PROVIDER}Tls",
+        "tokenSecretKey": f"data:;base64,{b64encode(SECRET).decode()}",
+        "superUserRoles": "admin",
+        "brokerClientAuthenticationPlugin": "org.apache.pulsar.client.impl.auth.AuthenticationToken",
+        "brokerClientAuthenticationParameters": f"token:{token('admin')}",
+        "brokerServicePortTls": port,
+        "webServicePortTls": admin_port,
+        "tlsCertificateFilePath": files.broker_cert,
+        "tlsKeyFilePath": files.broker_key,
+        "tlsTrustCertsFilePath": files.ca,
+    }
+    with SecuredPulsar(settings) as pulsar:
+        pulsar.tls = {"url": f"pulsar+ssl://{HOST}:{port}", "admin_url": f"https://{HOST}:{admin_port}"}
+        pulsar.plain = {"url": pulsar.url, "admin_url": pulsar.admin_url}
+        for role, action in (("writer", "produce"), ("reader", "consume")):
+            pulsar.request(
+                "POST", f"/admin/v2/namespaces/public/default/permissions/{role}", [action]
+            ).checked()
+        yield pulsar
+
+
+def stored(secured, topic):
+    return len(read(secured, topic, authentication=pulsar_client.AuthenticationToken(token("admin"))))
+
+
+@pytest.mark.parametrize("proof", ["token", "certificate"])
+def test_a_role_that_may_only_produce_can_do_everything(secured, files, start_sidecar, proof):
+    credentials = {
+        "token": {"token": token("writer")},
+        "certificate": {"cert_file": files.writer_cert, "key_file": files.writer_key},
+    }[proof]
+    settings = secured.tls | credentials | {"ca_file": files.ca}
+    sidecar = start_sidecar(config={"pulsar": settings, "topic_defaults": {"auto_register": True}})
+    topic, record = secured.create_topic(partitions=2), {"value": {"count": 1}}
+    upload(secured, topic, "AVRO", tally())
+    produce(sidecar, topic, record).checked()
+    produce(sidecar, topic, record, valueSchema=tally(NOTE), query="?dryRun=true").checked()
+    assert produce(sidecar, topic, record, valueSchema=tally(NOTE)).json["value_schema_version"] == 1
+    assert say(sidecar, "absent", "x").status == 404
+    assert stored(secured, topic) == 2
+
+
+def test_each_token_in_a_rotating_file(secured, start_sidecar, tmp_path):
+    file, topic = tmp_path / "token", secured.create_topic()
+    file.write_text("placeholder")
+    sidecar = start_sidecar(
+        config={"pulsar": secured.plain | {"token_file": str(file)}, "log_level": "debug"}
+    )
+    replies = []
+
+    def attempt(text):
+        file.write_text(f"{text}\r\n")
+        replies.append(say(sidecar, topic, "x"))
+        return replies[-1]
+
+    assert "authentication failed" in refusal(attempt(token("writer", b"x" * 32)), 401)
+    assert "produce permission" in refusal(attempt(token("stranger")), 403)
+    assert attempt(token("writer")).status == 200
+    assert sidecar.terminate() == 0
+    assert "eyJ" not in sidecar.log() + "".join(reply.text for reply in replies)
+    assert stored(secured, topic) == 1
+
+
+def test_check_and_tail_name_the_missing_permission(secured, tmp_path):
+    topic = secured.create_topic()
+
+    def as_role(role, command):
+        config = config_file(tmp_path, {"pulsar": secured.plain | {"token": token(role)}})
+        done = run(command, topic, "--config", config)
+        return done.returncode, done.stdout + done.stderr
+
+    assert as_role("writer", "check")[0] == as_role("reader", "tail")[0] == 0
+    assert "produce permission" in as_role("reader", "check")[1]
+    assert "consume permission" in as_role("writer", "tail")[1]
+
+
+def test_a_role_that_may_only_consume(secured, start_sidecar):
+    sidecar = start_sidecar(config={"pulsar": secured.plain | {"token": token("reader")}})
+    assert "produce permission" in refusal(say(sidecar, secured.create_topic(), "x"), 403)
+
+
+@pytest.mark.parametrize("fault", ["authority", "host name"])
+def test_the_brokers_certificate_is_verified(secured, files, start_sidecar, fault):
+    """The admin API is plain here, so that it is the producer's connection that is judged."""
+    url = secured.tls["url"].replace(HOST, "localhost") if fault == "host name" else secured.tls["url"]
+    settings = {"url": url, "ca_file": files.other_ca if fault == "authority" else files.ca, "timeout": 1}
+    sidecar = start_sidecar(config={"pulsar": secured.plain | settings | {"token": token("writer")}})
+    topic = secured.create_topic()
+    assert "could not connect" in refusal(say(sidecar, topic, "x"), 503)
+    assert sidecar.terminate() == 0
+    assert "certificate verify failed" in sidecar.log()
+    assert stored(secured, topic) == 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import tempfile
 import time
@@ -28,7 +29,6 @@ class Sent:
     acknowledged: int  # records
     seconds: float
     connections: int | None = None
-    abandoned: int = 0  # at most this many records were still in flight when the load stopped
     p50_ms: float | None = None
     p99_ms: float | None = None
 
@@ -52,15 +52,25 @@ def saturate(server: Server, workload: Workload, seconds: int) -> Sent:
         bodies.writelines(b"%d\n%b" % (len(body), body) for body in workload.bodies)
         bodies.flush()
         command = [
-            *("wrk", "-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={_TIMEOUT_SECONDS}s"),
+            *(
+                "wrk",
+                "-t1",
+                f"-c{connections}",
+                f"-d{seconds + _TIMEOUT_SECONDS}s",
+                f"--timeout={_TIMEOUT_SECONDS}s",
+            ),
             *(f"--header={name}: {value}" for name, value in _headers(server, workload).items()),
-            *("-s", Path(__file__).with_name("wrk.lua"), server.url + workload.path, "--", bodies.name),
+            *("-s", Path(__file__).with_name("wrk.lua"), server.url + workload.path),
+            *("--", bodies.name, str(seconds), str(connections)),
         ]
-        run = subprocess.run(command, capture_output=True, text=True, timeout=seconds + _TIMEOUT_SECONDS)
-    if run.returncode:
-        raise MeasurementError(f"wrk failed: {run.stderr.strip()}")
-    found = json.loads(run.stdout.splitlines()[-1])
-    if found["refused"] or found["broken"] or not found["answered"]:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as wrk:
+            drained = "drained\n" in wrk.stdout
+            wrk.send_signal(signal.SIGINT)
+            printed, complaint = wrk.stdout.read(), wrk.stderr.read()
+    if not drained or wrk.returncode:
+        raise MeasurementError(complaint.strip() or f"requests went unanswered for {_TIMEOUT_SECONDS} s")
+    found = json.loads(printed.splitlines()[-1])
+    if found["refused"] or found["broken"]:
         raise MeasurementError(
             "{answered} requests were answered, {refused} with an error status; "
             "{broken} more timed out or lost their connection".format(**found)
@@ -69,7 +79,6 @@ def saturate(server: Server, workload: Workload, seconds: int) -> Sent:
         found["answered"] * batch,
         found["microseconds"] / 1e6,
         connections,
-        connections * batch,
         found["p50"] / 1000,
         found["p99"] / 1000,
     )

@@ -1,7 +1,6 @@
 """Measures each cell: every server in turn, warmed up, with a check that its records arrived."""
 
 import math
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -22,16 +21,11 @@ from benchmarks.services import Services
 from benchmarks.workload import Workload, prepare
 from tests.services.process import ServiceError
 
-_FAILURES = (
-    MeasurementError,
-    ServiceError,
-    KafkaException,
-    aiohttp.ClientError,
-    OSError,
-    subprocess.TimeoutExpired,
-)
+_FAILURES = (MeasurementError, ServiceError, KafkaException, aiohttp.ClientError, OSError)
 _STARTS = 3
 _PEER_WARM_UP_CELLS = 6
+_EXTRA_PEER_ROUNDS = 3
+_STILL_WARMING = 1.15  # one round's records per CPU-second over the round before
 _MILLION_SECONDS = 120
 _RATE_WITHOUT_PEERS = 2000  # requests a second that the paced generator makes with ease
 
@@ -100,7 +94,7 @@ class Run:
                 yield peer.name, peer.url, partial(self._under_load, peer, workload)
         if cell in (grid.BASE, grid.PULSAR):
             bare = partial(measure_bare_producer, workload, options.warm_up_seconds, options.seconds)
-            yield BARE_PRODUCER, None, partial(_median, bare, options.repeat)
+            yield BARE_PRODUCER, None, lambda: _median([bare() for _ in range(options.repeat)])
         if cell == grid.SINGLE:
             yield BARE_ECHO, None, partial(self._new_under_load, servers.echo, workload)
 
@@ -114,7 +108,13 @@ class Run:
         if server.name != BARE_ECHO:
             _first_request(server, workload)
         warm_up = self._timed(server, workload, warming=True)
-        result = _median(partial(self._timed, server, workload, warming=False), self._options.repeat)
+        measure = partial(self._timed, server, workload, warming=False)
+        earlier, result = warm_up, measure()
+        # A JVM that is still getting faster has not yet shown its best.
+        for _ in range(_EXTRA_PEER_ROUNDS if result.is_peer else 0):
+            if result.records_per_cpu_second > _STILL_WARMING * earlier.records_per_cpu_second:
+                earlier, result = result, measure()
+        result = _median([result, *(measure() for _ in range(self._options.repeat - 1))])
         result.warm_up_peak_mb = warm_up.peak_mb
         return result
 
@@ -123,12 +123,9 @@ class Run:
         meter.reset_peak(server.pid)
         cpu_before = meter.cpu_seconds(server.pid)
         sent = self._send(server, workload, warming)
-        # Requests that were in flight when the load stopped are finished, paid for and counted.
-        time.sleep(2 * workload.cell.registry_delay_ms / 1000 if workload.cell.lookup == "unpinned" else 0)
-        meter.wait_until_idle(server.pid)
         cpu_seconds = meter.cpu_seconds(server.pid) - cpu_before
         records = sent.acknowledged if server.name == BARE_ECHO else workload.stored() - stored_before
-        if not sent.acknowledged <= records <= sent.acknowledged + sent.abandoned:
+        if records != sent.acknowledged:
             raise MeasurementError(f"{sent.acknowledged} records were acknowledged, and {records} arrived")
         if not cpu_seconds:
             raise MeasurementError(f"process {server.pid} used no CPU, so it is not the one at {server.url}")
@@ -137,7 +134,7 @@ class Run:
             server.name,
             records=records,
             records_per_cpu_second=records / cpu_seconds,
-            records_per_second=sent.acknowledged / sent.seconds,
+            records_per_second=records / sent.seconds,
             cores=cpu_seconds / sent.seconds,
             connections=sent.connections,
             p50_ms=sent.p50_ms,
@@ -191,8 +188,8 @@ def _startup(start: Callable[[], AbstractContextManager[Server]], workload: Work
                 workload.cell, server.name, startup_seconds=seconds, peak_mb=meter.peak_mb(server.pid)
             )
 
-    return _median(once, _STARTS)
+    return _median([once() for _ in range(_STARTS)])
 
 
-def _median(measure: Callable[[], Result], times: int) -> Result:
-    return sorted((measure() for _ in range(times)), key=lambda result: result.score)[(times - 1) // 2]
+def _median(results: list[Result]) -> Result:
+    return sorted(results, key=lambda result: result.score)[(len(results) - 1) // 2]

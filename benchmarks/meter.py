@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from pathlib import Path
 
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")
@@ -21,12 +20,3 @@ def peak_mb(pid: int) -> float:
 def reset_peak(pid: int) -> None:
     """The peak restarts from what is resident now. The process must be the same user's."""
     Path(f"/proc/{pid}/clear_refs").write_text("5")
-
-
-def wait_until_idle(pid: int) -> None:
-    """Gives up after two seconds, because a JVM may go on compiling."""
-    for _ in range(20):
-        before = cpu_seconds(pid)
-        time.sleep(0.1)
-        if cpu_seconds(pid) - before < 0.025:
-            return

@@ -33,6 +33,7 @@ def draw(results: list[Result], file: Path) -> None:
     for axes, kind in zip(rows[0], kinds, strict=True):
         axes.set_title(_ROUTES[PEER_ROUTES[kind][0]], loc="left", fontsize=11, pad=24)
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0)
+    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)
     figure.supxlabel("Records per CPU-second of the whole server process (more is better)", fontsize=11)
     figure.savefig(file, dpi=130)
 
@@ -53,7 +54,7 @@ def _panel(axes: Axes, results: list[Result], cells: list[Cell], kind: str) -> N
         axes.bar_label(bars, fmt="{:,.0f}", padding=4, fontsize=9)
     axes.set_yticks(range(len(cells)), [_FORMATS[cell.format] for cell in cells])
     axes.set_ylim(len(cells) - 0.5, -0.5)
-    axes.margins(x=0.38)
+    axes.margins(x=0.45)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right"]].set_visible(False)

@@ -10,7 +10,7 @@ from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US, Result, best
 _EFFICIENCY = "records_per_cpu_second"
 _FORMAT_NAMES = {"json": "Schemaless JSON", "jsonschema": "JSON Schema", "protobuf": "Protobuf"}
 
-Ratio = tuple[float, str]  # and where it was found
+Ratio = tuple[float | None, str]  # None if a measurement failed; then the cell
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,20 @@ class Target:
 
     @property
     def worst(self) -> Ratio | None:
-        return (min if self.at_least else max)(self.ratios, default=None)
+        return (min if self.at_least else max)((r for r in self.ratios if r[0] is not None), default=None)
 
     @property
     def misses(self) -> list[Ratio]:
-        return [r for r in self.ratios if (r[0] < self.bound if self.at_least else r[0] > self.bound)]
+        found = [(ratio, cell) for ratio, cell in self.ratios if ratio is not None]
+        return [r for r in found if (r[0] < self.bound if self.at_least else r[0] > self.bound)]
 
     @property
     def verdict(self) -> str:
-        return "not measured" if not self.ratios else "missed" if self.misses else "met"
+        if self.misses:
+            return "missed"
+        if any(ratio is None for ratio, _ in self.ratios):
+            return "incomplete"
+        return "met" if self.ratios else "not measured"
 
 
 def judge(results: list[Result]) -> list[Target]:
@@ -132,6 +137,10 @@ class _Judge:
         ]
 
     def _ratio(self, over: tuple[Cell, str], under: tuple[Cell, str], figure: str) -> list[Ratio]:
-        """Empty unless both were measured."""
+        """Empty unless both were tried."""
+        if not {(result.cell, result.server) for result in self._results} >= {over, under}:
+            return []
         first, second = best(self._results, *over), best(self._results, *under)
-        return [(getattr(first, figure) / getattr(second, figure), over[0].name)] if first and second else []
+        return [
+            (getattr(first, figure) / getattr(second, figure) if first and second else None, over[0].name)
+        ]

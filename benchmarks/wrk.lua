@@ -1,12 +1,40 @@
--- Posts the bodies in a file in turn. Each comes after a line that gives its length.
+-- Posts the bodies in a file in turn; each comes after a line that gives its length.
+-- wrk would abandon the requests in flight when its time is up. So this keeps the time itself, lets every
+-- connection take its last answer, and then prints "drained" and waits to be interrupted.
+local ffi = require("ffi")
+ffi.cdef("typedef struct { long seconds, nanoseconds; } moment; int clock_gettime(int clock, moment *now);")
+
+local MONOTONIC, A_DAY_MS = 1, 86400000
+local moment = ffi.new("moment")
 local requests, sent = {}, 0
+local seconds, connections, deadline
+
+local function now()
+  ffi.C.clock_gettime(MONOTONIC, moment)
+  return tonumber(moment.seconds) + tonumber(moment.nanoseconds) / 1e9
+end
 
 function init(args)
+  seconds, connections = tonumber(args[2]), tonumber(args[3])
   local file = assert(io.open(args[1], "rb"))
   for length in file:lines() do
     requests[#requests + 1] = wrk.format("POST", nil, nil, file:read(tonumber(length)))
   end
   file:close()
+end
+
+function delay()
+  deadline = deadline or now() + seconds
+  if now() < deadline then
+    return 0
+  end
+  connections = connections - 1
+  if connections == 0 then
+    wrk.thread:stop()
+    print("drained")
+    io.flush()
+  end
+  return A_DAY_MS
 end
 
 function request()

@@ -27,12 +27,20 @@ class Producing:
         self._idempotency = Idempotency(settings.idempotency)
 
     async def handle(
-        self, dialect: Dialect, request: web.BaseRequest, target: Target, caller: Caller
+        self,
+        dialect: Dialect,
+        request: web.BaseRequest,
+        target: Target,
+        caller: Caller,
+        body: bytes | None = None,
     ) -> Reply:
         claim = self._pipeline.capacity.admit()
         try:
             headers = request.headers
-            body = await read_body(request, self._limits, claim)
+            if body is None:
+                body = await read_body(request, self._limits, claim)
+            else:
+                claim.grow(len(body))
             batches = dialect.parse(target.params, headers.get("Content-Type", ""), body)
             self._access.allow_batches(caller, batches)
             if "traceparent" in headers:
@@ -42,7 +50,9 @@ class Producing:
                 if key is None or "dryRun" in target.switches:
                     return dialect.reply(await self._produce(batches, target.switches, claim, None))
                 attempt = partial(self._attempt, dialect, batches, target.switches, claim)
-                return await self._idempotency.run(_scoped(key, caller), _digest(target, body), attempt)
+                return await self._idempotency.run(
+                    _scoped(key, caller), _digest(target, batches, body), attempt
+                )
             except SidecarError as error:
                 if error.cause is not Cause.UNAVAILABLE:
                     raise
@@ -87,7 +97,8 @@ def _scoped(key: str, caller: Caller) -> tuple[str, str]:
     return caller.name, key
 
 
-def _digest(target: Target, body: bytes) -> bytes:
-    digest = sha256(repr((target.route.path, target.params, sorted(target.switches))).encode())
+def _digest(target: Target, batches: list[Batch], body: bytes) -> bytes:
+    format = batches[0].value_ref.format  # in v2 it comes from the content type
+    digest = sha256(repr((target.route.path, target.params, sorted(target.switches), format)).encode())
     digest.update(body)
     return digest.digest()

@@ -56,7 +56,7 @@ class Records:
             claim.release()
         [arrival] = arrivals
         dialect = OneRecord(cluster_id, grouped(topic, arrival.items, len(arrival.text)))
-        return await self._producing.handle(dialect, _rewound(request, arrival.text), target, caller)
+        return await self._producing.handle(dialect, request, target, caller, arrival.text.strip())
 
     async def batch(self, request: web.BaseRequest, target: Target, caller: Caller) -> Reply:
         cluster_id, topic, broker = target.params["cluster"], target.params["topic"], self._pipeline.broker
@@ -100,16 +100,6 @@ class Records:
             if arrival := await inbox.receive(patience):
                 arrivals.append(arrival)
         return arrivals
-
-
-def _rewound(request: web.BaseRequest, text: bytes) -> web.BaseRequest:
-    """The request with its body, already inflated, put back to be read again."""
-    request.content.unread_data(text.strip())
-    if "Content-Encoding" not in request.headers:
-        return request
-    headers = request.headers.copy()
-    del headers["Content-Encoding"]
-    return request.clone(headers=headers)
 
 
 def _single_only(request: web.BaseRequest, target: Target) -> str | None:

@@ -3,14 +3,13 @@
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from random import Random
-from uuid import UUID
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
-from sidecar.codec.sample_text import WORDS, sample_text
 from sidecar.codec.protobuf.descriptors import is_map
 from sidecar.codec.protobuf.readers import NULL_VALUE, Members
 from sidecar.codec.protobuf.well_known import WRAPPERS, special_form
+from sidecar.codec.sample_text import WORDS, sample_text
 
 # Past either of these, only required messages are added, which keeps recursive and sprawling schemas small.
 _FULL_DEPTH = 4
@@ -77,7 +76,7 @@ class _Sample:
             names = [known.name for known in enum.values]
             return None if enum.full_name == NULL_VALUE else random.choice(names[1:] or names)
         if field.type == field.TYPE_STRING:
-            return sample_text("", name.lower(, self._random))
+            return sample_text("", name.lower(), random)
         if field.type == field.TYPE_BYTES:
             return b64encode(random.randbytes(random.randint(4, 12))).decode()
         if field.type == field.TYPE_BOOL:

@@ -53,7 +53,11 @@ class OnPulsar:
         self.flags = pulsar_topics.flags(pulsar)
 
     def create_topic(self, partitions=0):
-        return self.service.create_topic(partitions=partitions)
+        topic = self.service.create_topic(partitions=partitions)
+        # Pulsar may discard what no subscription waits for.
+        path = f"/admin/v2/persistent/public/default/{topic}/subscription/keeper"
+        self.service.request("PUT", path, {"ledgerId": -1, "entryId": -1}).checked()
+        return topic
 
     def exists(self, topic):
         return pulsar_topics.exists(self.service, topic)

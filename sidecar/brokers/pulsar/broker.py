@@ -47,7 +47,7 @@ class PulsarBroker:
         if messages.topic in self._detached:
             await self._wait_for_other_schemas(messages.topic, schema)
         names = {run.partition: topic.partition_name(run.partition) for run in runs}
-        outlets = await self._outlets.ready(names, schema, partial(self._confirm, topic, schema))
+        outlets = await self._outlets.ready(names, schema, partial(self._confirm, topic, names, schema))
 
         count = len(messages.values)
         stored = topic.name.domain == "persistent"
@@ -112,10 +112,10 @@ class PulsarBroker:
     def _batch_limit(self, topic: Topic) -> int:
         return min(self._batch_bytes, topic.max_message_bytes - BATCH_OVERHEAD)
 
-    async def _confirm(self, topic: Topic, schema: Schema | None) -> None:
+    async def _confirm(self, topic: Topic, names: dict[int, str], schema: Schema | None) -> None:
         """Connecting a producer would bring back a topic or a schema that has been deleted."""
-        partitioned = topic.partitioned
-        if (await self.directory.find_afresh(topic.name)).partitioned != partitioned:
+        topic = await self.directory.find_afresh(topic.name)
+        if any(at >= topic.partitions or name != topic.partition_name(at) for at, name in names.items()):
             raise Unavailable("the topic was replaced; nothing was written, so send the request again")
         if schema and schema != await self.schemas.fetch(
             SchemaRef(None, schema.subject, None, schema.version)

@@ -14,6 +14,7 @@ from sidecar.tasks import SingleFlight
 
 REFRESH_AFTER = 2.0  # seconds before a topic in use is looked up again, in the background
 TRUSTED_FOR = 10.0  # before a request waits for that, since a key's place depends on the count
+ASK_AGAIN_AFTER = 600.0  # for a policy that our role may not read, as the broker logs each refusal
 MAX_TOPICS = 10_000
 _DEFAULT_NAMESPACE = "public/default"
 
@@ -23,11 +24,12 @@ class _Partitions(Struct):
 
 
 class Topic:
-    def __init__(self, name: TopicName) -> None:
+    def __init__(self, name: TopicName, max_message_bytes: int) -> None:
         self.name = name
         self.partitioned = False
         self.partitions = 1
-        self.max_message_bytes = 0
+        self.max_message_bytes = max_message_bytes
+        self.limit_hidden_until = 0.0
         self.checked_at = 0.0
         self.turn = 0  # spreads requests without keys over the partitions
 
@@ -69,29 +71,32 @@ class Directory:
         return sorted(names)
 
     async def _look_up(self, name: TopicName) -> Topic:
-        path = f"{name.domain}/{name.path}"
+        topic = self._known.get(name.full) or Topic(name, self._max_message_bytes)
         try:
-            found = await self._admin.get(f"{path}/partitions", _Partitions)
+            found = await self._admin.get(f"{name.domain}/{name.path}/partitions", _Partitions)
             if found is None:
                 raise no_such_topic(name.full)
-            own_limit = await self._own_limit(path)
+            await self._read_own_limit(topic)
         except Refused:
             self._known.pop(name.full, None)
             raise
-        except Unavailable:
-            if name.full in self._known:  # requests must not each wait out a silent admin API
-                self._known[name.full].checked_at = monotonic()
-            raise
-        topic = self._known.setdefault(name.full, Topic(name))
+        finally:
+            topic.checked_at = monotonic()  # even if it failed: requests must not each wait out a silence
         topic.partitioned, topic.partitions = found.partitions > 0, max(found.partitions, 1)
-        topic.max_message_bytes = min(self._max_message_bytes, own_limit or self._max_message_bytes)
-        topic.checked_at = monotonic()
+        self._known[name.full] = topic
         return topic
 
-    async def _own_limit(self, path: str) -> int | None:
-        """None if the topic has no such policy, or if our role may not read it."""
-        status, content = await self._admin.call("GET", f"{path}/maxMessageSize")
-        return int(content) if status == 200 and content.isdigit() else None
+    async def _read_own_limit(self, topic: Topic) -> None:
+        """The broker answers a message over it by dropping the connection, which other topics share."""
+        if monotonic() < topic.limit_hidden_until:
+            return
+        path = f"{topic.name.domain}/{topic.name.path}/maxMessageSize"
+        status, content = await self._admin.call("GET", path)
+        if status in (200, 204):
+            own = int(content) if content.isdigit() else 0
+            topic.max_message_bytes = min(own or self._max_message_bytes, self._max_message_bytes)
+        elif status < 500:
+            topic.limit_hidden_until = monotonic() + ASK_AGAIN_AFTER
 
 
 def no_such_topic(name: str, advice: str = "check its name, or create it") -> Refused:

@@ -66,7 +66,6 @@ Batch = list[tuple[Flight, Run]]
 class Outlet:
     def __init__(self, producer: Any) -> None:
         self.used_at = monotonic()
-        self.holders = 0  # requests that are about to use it
         self.closed = False
         self._producer = producer
         self._waiting: deque[tuple[Flight, Run]] = deque()  # not yet with the client, so surely unwritten
@@ -80,7 +79,7 @@ class Outlet:
 
     @property
     def idle(self) -> bool:
-        return not (self._waiting or self._sent or self.holders)
+        return not (self._waiting or self._sent)
 
     def add(self, flight: Flight, run: Run) -> None:
         if self.closed:

@@ -1,6 +1,7 @@
 """The bounded set of open producers."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from time import monotonic
@@ -26,6 +27,7 @@ class Outlets:
         self._open: dict[_Key, Outlet] = {}
         self._openings: SingleFlight[Outlet] = SingleFlight()
         self._opening = 0
+        self._wanted: Counter[_Key] = Counter()  # by requests that are waiting for others to open
         self._timer: asyncio.TimerHandle | None = None
         metrics.gauge("open_producers", "Pulsar producers that are open.", lambda: len(self._open))
 
@@ -43,29 +45,19 @@ class Outlets:
                 Cause.TOO_LARGE,
             )
         await confirm()  # in an outage this gets callers a quick 503, where sending would get them a slow 504
-        held: dict[int, Outlet] = {}
-
-        def hold(at: int, outlet: Outlet) -> None:
-            outlet.holders += 1
-            held[at] = outlet
-
-        async def open_and_hold(at: int) -> None:
-            key = names[at], schema
-            hold(at, await self._openings.run(key, partial(self._open_outlet, key)))
-
-        self._sweep([(name, schema) for name in names.values()])
-        for at, name in names.items():
-            if outlet := self._open.get((name, schema)):
-                hold(at, outlet)
+        keys = [(name, schema) for name in names.values()]
+        self._sweep(keys)
+        self._wanted.update(keys)
         try:
-            missing = [open_and_hold(at) for at in names if at not in held]
-            for error in await asyncio.gather(*missing, return_exceptions=True):
-                if error is not None:
-                    raise error
+            openings = [self._openings.run(key, partial(self._open_outlet, key)) for key in keys]
+            outcomes = await asyncio.gather(*openings, return_exceptions=True)
         finally:
-            for outlet in held.values():
-                outlet.holders -= 1
-        return held
+            self._wanted -= Counter(keys)
+        for at, outcome in zip(names, outcomes, strict=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            found[at] = outcome
+        return found
 
     def close(self) -> None:
         if self._timer:
@@ -87,7 +79,7 @@ class Outlets:
         return outlet
 
     def _make_room(self) -> None:
-        idle = [key for key, outlet in self._open.items() if outlet.idle]
+        idle = [key for key, outlet in self._open.items() if outlet.idle and key not in self._wanted]
         if not idle:
             raise Refused(
                 "every producer is in use (pulsar.max_producers); nothing was written, so send the request "
@@ -100,9 +92,10 @@ class Outlets:
         stale_before = monotonic() - self._settings.producer_idle_timeout
         for key in keys:
             outlet = self._open.get(key)
-            if outlet and (
-                outlet.closed or (outlet.idle and (outlet.used_at < stale_before or not outlet.connected))
-            ):
+            if outlet is None:
+                continue
+            unused = outlet.idle and key not in self._wanted
+            if outlet.closed or (unused and (outlet.used_at < stale_before or not outlet.connected)):
                 self._open.pop(key).close()
 
     def _keep_ticking(self) -> None:

@@ -19,7 +19,10 @@ class _AnySpelling(dict[str, TopicSettings]):
     """Keyed by full name, and asked by whatever name a request used."""
 
     def get(self, name: str, default: Any = None) -> Any:
-        return super().get(parse_topic(name).full, default)
+        try:
+            return super().get(parse_topic(name).full, default)
+        except Refused:  # the broker says so, when it is asked for that topic
+            return default
 
 
 def for_pulsar(settings: Settings) -> Settings:

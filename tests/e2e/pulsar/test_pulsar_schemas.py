@@ -168,6 +168,16 @@ def test_the_example_works_as_it_is(pulsar, front, topic):
     assert front.post(f"/producers/{topic}", example).json["value_schema_version"] == 0
 
 
+def test_a_stream_keeps_its_order_across_versions(pulsar, front, topic):
+    upload(pulsar, topic, "JSON", tally())
+    upload(pulsar, topic, "JSON", tally(NOTE))
+    records = [{"value": {"schema_version": n % 2, "data": {"count": n}}} for n in range(6)]
+    reply = front.post(f"/v3/clusters/pulsar/topics/{topic}/records", "".join(map(json.dumps, records)))
+    assert [json.loads(report)["error_code"] for report in reply.text.splitlines()] == [200] * 6
+    assert [json.loads(message.data())["count"] for message in read(pulsar, topic)] == list(range(6))
+    assert stamps(pulsar, topic) == [0, 1] * 3
+
+
 def test_a_cached_schema_is_not_brought_back_to_a_replaced_topic(pulsar, front, topic):
     upload(pulsar, topic, "AVRO", tally())
     produce(front, topic, ONE, valueSchemaVersion=0, query="?dryRun=true").checked()

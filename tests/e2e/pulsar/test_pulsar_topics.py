@@ -8,7 +8,7 @@ import pytest
 
 from tests.e2e.pulsar.calls import create_namespace, produce, refusal, say, tally
 from tests.services.process import wait_until
-from tests.services.pulsar_topics import connect, exists, flags, read, upload
+from tests.services.pulsar_topics import connect, exists, flags, id_of, read, upload
 
 
 def texts(pulsar, topic):
@@ -104,9 +104,8 @@ def test_what_pulsar_cannot_carry_is_refused(pulsar, front, topic):
 
 def test_confluents_routes(pulsar, front, topic):
     kind = {"Content-Type": "application/vnd.kafka.json.v2+json"}
-    assert "messageId" in front.post(
-        f"/topics/{topic}", {"records": [{"value": 1}]}, kind
-    ).checked().text.replace("message_id", "messageId")
+    [position] = front.post(f"/topics/{topic}", {"records": [{"value": 1}]}, kind).checked().json["offsets"]
+    assert position["message_id"] == id_of(read(pulsar, topic)[0])
     stream = "".join(json.dumps({"value": {"type": "JSON", "data": n}}) for n in range(2, 6))
     reports = front.post(f"/v3/clusters/pulsar/topics/{topic}/records", stream).text.splitlines()
     assert [json.loads(report)["error_code"] for report in reports] == [200] * 4

@@ -76,7 +76,7 @@ class PulsarBroker:
         return TopicDetails([Partition(id) for id in range(topic.partitions)], {})
 
     async def close(self) -> None:
-        self._outlets.close()
+        self._outlets.stop()
         await self.client.close()
         await self.admin.close()
 

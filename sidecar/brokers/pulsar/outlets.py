@@ -59,11 +59,10 @@ class Outlets:
             found[at] = outcome
         return found
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Closing the client closes the producers, and it logs an error for each that is closing already."""
         if self._timer:
             self._timer.cancel()
-        while self._open:
-            self._open.popitem()[1].close()
 
     async def _open_outlet(self, key: _Key) -> Outlet:
         if key in self._open:

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e.pulsar.calls import create_namespace, produce, refusal, say, tally
+from tests.e2e.pulsar.calls import NOTE, create_namespace, produce, refusal, say, tally
 from tests.services.process import wait_until
+from tests.services.proxy import RegistryProxy
 from tests.services.pulsar_topics import connect, exists, flags, id_of, read, upload
 
 
@@ -166,6 +167,27 @@ def test_open_producers_are_bounded_and_closed_when_idle(pulsar, start_sidecar):
     wait_until(lambda: open_producers() == 2, "the others to close", seconds=2)
     assert sum(len(read(pulsar, topic)) for topic in topics) == statuses.count(200) + 4
     wait_until(lambda: open_producers() == 0, "idle producers to close")
+
+
+def test_open_producers_carry_on_without_the_admin_api(pulsar, start_sidecar, topic):
+    upload(pulsar, topic, "AVRO", tally())
+    unseen, record = pulsar.create_topic(), {"value": {"count": 1}}
+    with RegistryProxy(pulsar.admin_url) as admin:
+        sidecar = start_sidecar("--pulsar", pulsar.url, "--pulsar-admin", admin.url)
+        produce(sidecar, topic, record).checked()
+    assert [produce(sidecar, name, record).status for name in (topic, unseen)] == [200, 503]
+    assert sidecar.terminate() == 0
+    assert '"level":"error"' not in sidecar.log()
+    assert len(read(pulsar, topic)) == 2
+
+
+def test_records_that_are_not_waited_for_keep_their_order_across_schemas(pulsar, registering, topic):
+    kind = {"Content-Type": "application/vnd.kafka.avro.v2+json"}
+    for n in range(20):
+        body = {"value_schema": json.dumps(tally(*[NOTE][: n % 2])), "records": [{"value": {"count": n}}]}
+        assert registering.post(f"/topics/{topic}?async=true", body, kind).status == 204
+    produce(registering, topic, {"value": {"count": 20}}, valueSchemaVersion=0).checked()
+    assert [message.data()[0] // 2 for message in read(pulsar, topic)] == list(range(21))
 
 
 def test_a_silent_broker_leaves_the_outcome_unknown_and_sigterm_clean(pulsar, start_sidecar, topic):

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec import Struct
 
-from sidecar import framing, metrics
+from sidecar import framing
 from sidecar.codec import schemaless
 from sidecar.config import Settings
 from sidecar.core import SCHEMALESS, BytesEncoding, Codec, Format, Rules, Schema, SchemaRef, Side
@@ -46,7 +46,6 @@ class Writers:
             message=ref.message,
             key=side == "key",
         )
-        metrics.cache_lookups["asked",] += 1
         chooser = self._chooser(self._cache, self._compiler, self._settings, topic, side, rules)
         choice = await chooser.choose(ref, fresh=fresh, register=register)
         format = choice.format if isinstance(choice, Schema) else choice

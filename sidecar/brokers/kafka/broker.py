@@ -10,7 +10,7 @@ from confluent_kafka import KafkaException
 
 from sidecar import metrics
 from sidecar.brokers.kafka.apart import send_apart, unsent_receipt
-from sidecar.brokers.kafka.directory import LOOKUP_TIMEOUT, Directory, Topic
+from sidecar.brokers.kafka.directory import LOOKUP_TIMEOUT, Directory, Topic, connection_timeouts
 from sidecar.brokers.kafka.failures import BATCH_REFUSED, failure_for
 from sidecar.brokers.kafka.lane import Flight, Lane
 from sidecar.brokers.kafka.properties import producer_properties
@@ -25,6 +25,10 @@ from sidecar.tasks import spawn
 SHARED, EXPRESS, APART = "shared", "express", "apart"
 _LANE_PROPERTIES: dict[str, dict[str, Any]] = {SHARED: {}, EXPRESS: {"linger.ms": 0}, APART: {"linger.ms": 5}}
 EXPRESS_RECORDS = 16
+# When a record times out, librdkafka renumbers the others, and so writes again those that the broker holds
+# but has not yet confirmed. We keep the time ourselves, and give up on the whole lane.
+_NEVER_TIMES_OUT = {"message.timeout.ms": 0}
+_GIVE_UP_GRACE = 0.5  # seconds for a stalled lane's records on healthy partitions
 REPORT_GRACE = 5.0  # seconds past the delivery timeout
 _RECHECK_AFTER = 1.0  # seconds before a refusal makes us ask for the topic's settings again
 
@@ -33,7 +37,7 @@ class KafkaBroker:
     def __init__(self, settings: KafkaSettings, *, read_configs: bool = True) -> None:
         self.directory = Directory(settings, read_configs=read_configs)
         self._settings = settings
-        self._properties = producer_properties(settings)
+        self._properties = connection_timeouts(settings) | producer_properties(settings)
         self._lanes: dict[tuple[str, int], Lane] = {}  # by role and batch size
         self._open: list[Lane] = []  # those, transactional ones, and broken ones with reports to come
         self._apart_turn = asyncio.Lock()
@@ -61,7 +65,9 @@ class KafkaBroker:
         alone = not self._crowded and queued is None and len(messages.values) <= EXPRESS_RECORDS
         lane = self._lane(EXPRESS if alone else SHARED, limits.batch_bytes)
         if lane.partition_counts.get(messages.topic) != topic.partitions:
-            await self._introduce(lane, messages.topic, topic)
+            lane = await self._ready_lane(
+                EXPRESS if alone else SHARED, limits.batch_bytes, messages.topic, topic
+            )
         flight = lane.send(
             messages, read_timestamps=limits.stamps_records is not False and bool(messages.timestamps)
         )
@@ -83,7 +89,11 @@ class KafkaBroker:
 
     async def send_atomic(self, batches: list[Messages]) -> list[Receipt]:
         topics = [(await self._vet(messages))[0] for messages in batches]
-        return await self._transactions.send(batches, topics)
+        receipts = await self._transactions.send(batches, topics)
+        for messages, receipt in zip(batches, receipts, strict=True):
+            if receipt.failures:
+                self._forget(messages.topic)
+        return receipts
 
     async def cluster_id(self) -> str:
         return self.directory.cluster_id or (await self.directory.cluster()).cluster_id or ""
@@ -102,8 +112,8 @@ class KafkaBroker:
     async def close(self) -> None:
         if self._housekeeping:
             self._housekeeping.cancel()
-        for lane in self._open:
-            lane.close()
+        while self._open:
+            self._open.pop().close()
 
     async def _vet(self, messages: Messages) -> tuple[Topic, bool]:
         """The topic, and whether the broker might refuse these records."""
@@ -151,8 +161,7 @@ class KafkaBroker:
     ) -> None:
         async def fly(part: Messages) -> Flight:
             await self.directory.find(part.topic)  # in an outage, those who wait their turn fail quickly
-            lane = self._lane(APART, int(self._properties["batch.size"]))
-            await self._introduce(lane, part.topic, topic)
+            lane = await self._ready_lane(APART, int(self._properties["batch.size"]), part.topic, topic)
             flight = lane.send(part, read_timestamps=topic.limits.stamps_records is not False)
             await flight.landed
             if any(error.code() not in BATCH_REFUSED for error in flight.errors.values()):
@@ -170,8 +179,14 @@ class KafkaBroker:
     def _lane(self, role: str, batch_bytes: int) -> Lane:
         lane = self._lanes.get((role, batch_bytes))
         if lane is None or lane.broken:
-            lane = self._open_lane(_LANE_PROPERTIES[role] | {"batch.size": batch_bytes})
+            lane = self._open_lane(_LANE_PROPERTIES[role] | _NEVER_TIMES_OUT | {"batch.size": batch_bytes})
             self._lanes[role, batch_bytes] = lane
+        return lane
+
+    async def _ready_lane(self, role: str, batch_bytes: int, name: str, topic: Topic) -> Lane:
+        """A lane can break while we wait for it."""
+        while (lane := self._lane(role, batch_bytes)).partition_counts.get(name) != topic.partitions:
+            await self._introduce(lane, name, topic)
         return lane
 
     def _open_lane(self, properties: dict[str, Any]) -> Lane:
@@ -189,11 +204,24 @@ class KafkaBroker:
         while True:
             await asyncio.sleep(1)
             self.directory.tick()
-            for lane in self._open[:]:
-                lane.abandon_flights(monotonic() - self._settings.delivery_timeout - REPORT_GRACE)
-                if lane.broken and not lane.flights:
-                    self._open.remove(lane)
-                    lane.close()
+            if closed := self._sweep_lanes():
+                # Freeing a producer waits for its threads, and one may be waiting for DNS.
+                asyncio.get_running_loop().run_in_executor(None, closed.clear)
+
+    def _sweep_lanes(self) -> list[Lane]:
+        """Returns those that it closed."""
+        overdue = monotonic() - self._settings.delivery_timeout
+        for key, lane in list(self._lanes.items()):
+            if lane.broken or any(flight.started < overdue for flight in lane.flights):
+                self._lanes.pop(key).give_up(_GIVE_UP_GRACE)
+        closed = []
+        for lane in self._open[:]:
+            lane.abandon_flights(overdue - REPORT_GRACE)
+            if lane.broken and not lane.flights:
+                self._open.remove(lane)
+                lane.close()
+                closed.append(lane)
+        return closed
 
 
 def _check_partitions(partitions: list[int | None], count: int) -> None:

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType, TopicMetadata
 
 from sidecar import metrics
 from sidecar.brokers.kafka.limits import TopicLimits
@@ -46,7 +46,8 @@ class Directory:
         self._threads = ThreadPoolExecutor(8, "kafka")
         self._last_error: KafkaError | None = None
         self._reachable = False
-        properties: dict[str, Any] = connection_properties(settings) | {
+        properties: dict[str, Any] = connection_timeouts(settings) | connection_properties(settings)
+        properties |= {
             "allow.auto.create.topics": settings.create_topics,
             "error_cb": self.note_error,
             "logger": log,
@@ -151,6 +152,9 @@ class Directory:
             self._known.pop(name, None)
             raise
         configs = await self.configs(name)
+        if configs is not None and (shortage := _replica_shortage(found, configs)):
+            self.distrust(name)
+            raise shortage
         if name not in self._known:
             properties = self._producer_properties
             batch_bytes = min(int(properties["batch.size"]), int(properties["message.max.bytes"]))
@@ -162,6 +166,30 @@ class Directory:
         if configs is not None:
             topic.limits.read(configs)
         return topic
+
+
+def connection_timeouts(settings: KafkaSettings) -> dict[str, int]:
+    """How long a broker may be silent before we hang up and ask who leads now. librdkafka waits a minute.
+
+    This also frees a connection whose first request waits for missing replicas, with other topics' behind it.
+    """
+    silence_ms = max(5000, int(settings.delivery_timeout * 1000 / 3))
+    return {
+        "socket.timeout.ms": min(silence_ms, 60_000),
+        "socket.connection.setup.timeout.ms": silence_ms,
+        "api.version.request.timeout.ms": 2000,  # a frozen broker still accepts connections
+    }
+
+
+def _replica_shortage(topic: TopicMetadata, configs: dict[str, str | None]) -> Unavailable | None:
+    """Only when no partition can take a record. Sending would get a slow 504 that names no cause."""
+    needed = int(configs.get("min.insync.replicas") or 1)
+    if all(0 < len(each.isrs) < min(needed, len(each.replicas)) for each in topic.partitions.values()):
+        return Unavailable(
+            f"topic {quote(topic.topic or '')} has fewer in-sync replicas than its min.insync.replicas "
+            f"({needed}), and nothing was written; a broker is down or behind"
+        )
+    return None
 
 
 def topic_error(topic: str, error: KafkaError) -> SidecarError:

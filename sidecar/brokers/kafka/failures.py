@@ -19,6 +19,7 @@ BATCH_REFUSED = TOO_LARGE | {
     KafkaError.POLICY_VIOLATION,
     KafkaError._INVALID_DIFFERENT_RECORD,
 }
+_PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 _ABOUT_TOPIC = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.TOPIC_EXCEPTION,
@@ -33,12 +34,20 @@ def failure_for(topic: str, error: KafkaError) -> Failure:
         about_topic = topic_error(topic, error)
         return Failure(about_topic.cause, about_topic.message)
     if error.code() == KafkaError._UNKNOWN_PARTITION:
-        return Failure(Cause.UNKNOWN_PARTITION, "the topic has no such partition")
+        # A partition that the caller named was checked before sending, so this is no fault of the request.
+        return Failure(
+            Cause.UNAVAILABLE, "not written, because the topic was recreated with fewer partitions"
+        )
     if error is UNSENT or error.code() in BATCH_REFUSED:
         return Failure(Cause.UNAVAILABLE, "not written, because another record or the producer failed")
+    reason = (
+        "timed out (kafka.delivery_timeout), or the producer failed"
+        if error.code() in _PURGED
+        else error.str()
+    )
     return Failure(
         Cause.OUTCOME_UNKNOWN,
-        f"the broker did not confirm this record, which may or may not be written: {error.str()}",
+        f"the broker did not confirm this record, which may or may not be written: {reason}",
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 from itertools import repeat
 from time import monotonic
 from types import MethodType
@@ -19,6 +20,9 @@ log = logging.getLogger(__name__)
 
 UNSENT = KafkaError(KafkaError._STATE, "the producer had failed")
 UNREPORTED = KafkaError(KafkaError._TIMED_OUT, "the broker did not answer")
+# librdkafka reports success, with no offset, for a failed batch once a later one is confirmed. That is no
+# proof: a broker that has not yet heard from a producer accepts any sequence number.
+PRESUMED = KafkaError(KafkaError._INCONSISTENT, "it confirmed only later records")
 
 _ANY_PARTITION = repeat(-1)
 _NOW = repeat(0)
@@ -79,12 +83,12 @@ class Lane:
 
         def report(index: int, error: KafkaError | None, message: Any) -> None:
             partitions[index] = message.partition()
-            if error is None:
-                offsets[index] = message.offset()
+            if error is None and (offset := message.offset()) is not None:
+                offsets[index] = offset
                 if read_timestamps:
                     _note_timestamp(flight.receipt, index, message)
             else:
-                errors[index] = error
+                errors[index] = PRESUMED if error is None else error
             flight.waiting -= 1
             if not flight.waiting:
                 flights.discard(flight)
@@ -127,6 +131,11 @@ class Lane:
             self._on_error(error.args[0])
             self._loop.call_soon(self.poll)
 
+    def give_up(self, grace: float) -> None:
+        """Takes no more requests, and after the grace stops sending whatever is still unconfirmed."""
+        self.broken = True
+        self._loop.call_later(grace, partial(self.producer.purge, blocking=False))
+
     def abandon_flights(self, started_before: float) -> None:
         """A failed producer can lose a report."""
         for flight in [flight for flight in self.flights if flight.started < started_before]:
@@ -136,6 +145,7 @@ class Lane:
     def close(self) -> None:
         self.abandon_flights(monotonic())
         self._wakeup.close()
+        del self._wakeup  # a cycle, which would keep the producer's threads and connections alive
         self.producer.purge(blocking=False)
 
 

@@ -42,8 +42,8 @@ class Shape(NamedTuple):
 
 
 ONE, HUNDRED = Shape("1 record", 1), Shape("100 records", 100)
-# With their connections: ten times the requests that the limits let in at once, up to 5,000.
-FLOODS = [(ONE, 5000), (HUNDRED, 5000), (Shape("4 MB", 40, 100_000), 120)]
+# With their connections. Memory grows with these, since a body is read before it can be refused.
+FLOODS = [(ONE, 5000), (HUNDRED, 1000), (HUNDRED, 5000), (Shape("4 MB", 40, 100_000), 120)]
 TENFOLD = [
     (HUNDRED, Shape("1,000 records", 1000)),
     (Shape("1,000 records", 1000), Shape("10,000 records", 10_000)),

@@ -1,6 +1,7 @@
 """One broker of three fails under load, with the sidecar's default timeouts."""
 
 import pytest
+from confluent_kafka import KafkaException
 
 from tests.faults.callers import Callers, post
 from tests.faults.topics import numbered_topic
@@ -14,6 +15,10 @@ def own_kafka():
         yield cluster
 
 
+def wait_for_successor(kafka, topic, leader):
+    wait_until(lambda: kafka.leader(topic) not in (leader, -1), "another leader", ignoring=KafkaException)
+
+
 def test_a_leader_freezes(serve, kafka, registry):
     topic = numbered_topic(kafka, registry)
     with Callers(serve(), [topic]) as callers:
@@ -21,7 +26,7 @@ def test_a_leader_freezes(serve, kafka, registry):
         leader = kafka.leader(topic)
         kafka.freeze(leader)
         callers.wait_until_served()
-        wait_until(lambda: kafka.leader(topic) not in (leader, -1), "another leader")
+        wait_for_successor(kafka, topic, leader)
         kafka.thaw()  # it still holds requests, and believes that it leads
         callers.wait_until_served()
     callers.check(kafka)
@@ -35,7 +40,7 @@ def test_a_leader_is_killed(serve, kafka, registry):
         leader = kafka.leader(topic)
         kafka.kill(leader)
         callers.wait_until_served()
-        wait_until(lambda: kafka.leader(topic) not in (leader, -1), "another leader")
+        wait_for_successor(kafka, topic, leader)
         callers.wait_until_served()
         refused = post(sidecar, callers.note([needs_all] * 3))
     assert refused.status == 503

@@ -31,16 +31,19 @@ async def test_a_stalled_producer_is_freed_without_waiting_for_a_collection(kafk
     messages = Messages(topic, [b"key"], [b"value"])
     await broker.start()
     async with asyncio.timeout(60):
-        while (await broker.send(messages)).status != 200:
+        queued = asyncio.Event()
+        while (await broker.send(messages, queued.set)).status != 200:
             pass
-        lanes = weakref.WeakSet(broker._open)
         gc.disable()
         try:
             kafka.freeze()
-            assert (await broker.send(messages)).status == 504
-            while len(lanes) == 2:
+            queued.clear()
+            sending = asyncio.create_task(broker.send(messages, queued.set))
+            await queued.wait()
+            [stalled] = [weakref.ref(lane) for lane in broker._open if lane.flights]
+            assert (await sending).status == 504
+            while stalled() is not None:
                 await asyncio.sleep(0.1)
         finally:
             gc.enable()
-    assert len(lanes) == 1
     await broker.close()

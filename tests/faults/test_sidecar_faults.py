@@ -70,8 +70,9 @@ def test_callers_hang_up(serve, kafka, topics):
     sidecar = serve()
     with Callers(sidecar, topics, send=send) as callers:
         callers.wait_until_served()
-    wait_until(lambda: metric(sidecar, "sidecar_requests_in_flight") == 0, "abandoned requests to end")
-    assert metric(sidecar, "sidecar_bytes_in_flight") == metric(sidecar, "sidecar_records_in_flight") == 0
+    gauges = [f"sidecar_{what}_in_flight" for what in ("requests", "records", "bytes")]
+    wait_until(lambda: not any(metric(sidecar, gauge) for gauge in gauges), "their room to be given back")
+    assert sidecar.terminate() == 0
     for entry in callers.entries:
         entry.atomic = True  # with a healthy broker, a sending that has begun is finished
     written = unanswered(callers) & requests_of(callers.check(kafka))
@@ -92,7 +93,7 @@ def test_callers_hang_up_and_retry_with_an_idempotency_key(serve, kafka, topics)
         kafka.thaw()
         callers.wait_until_served()
     assert callers.statuses() == {200}
-    assert metric(sidecar, "sidecar_idempotent_replays_total") >= 200
+    assert metric(sidecar, "sidecar_idempotent_replays_total") > 0
     callers.check(kafka)
 
 

@@ -102,7 +102,8 @@ limits:
   max_body_bytes: 16777216
   max_records: 10000
   max_schema_bytes: 1048576
-  max_requests_in_flight: 2048
+  max_connections: 2048
+  max_requests_in_flight: 2000
   max_records_in_flight: 50000
   max_bytes_in_flight: 50331648
   body_timeout: 30

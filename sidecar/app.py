@@ -1,7 +1,6 @@
 """Builds the parts, starts them, and drains them on a signal."""
 
 import asyncio
-import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Callable
@@ -13,6 +12,7 @@ from sidecar.core import Broker, Registry
 from sidecar.errors import ConfigError
 from sidecar.pipeline import folder_check
 from sidecar.pipeline.produce import Pipeline
+from sidecar.process import tune_for_serving
 from sidecar.schemas.cache import SchemaCache
 from sidecar.schemas.folder import SchemaFolder
 from sidecar.web.access import Access
@@ -105,9 +105,7 @@ async def running(
 
 
 async def until_signalled() -> None:
-    # Requests leave few cycles, and their short-lived records would set off a collection each.
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
+    tune_for_serving()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -22,7 +22,7 @@ class Capacity:
 
     def admit(self) -> "Claim":
         if self.draining:
-            raise Unavailable("the sidecar is shutting down; nothing was written")
+            raise Unavailable("the sidecar is shutting down; this attempt wrote nothing")
         if self.requests >= self.limits.max_requests_in_flight:
             raise _busy("requests")
         if self.records >= self.limits.max_records_in_flight:
@@ -81,6 +81,6 @@ class Claim:
 def _busy(what: str) -> Refused:
     return Refused(
         f"too many {what} are waiting for the broker (limits.max_{what}_in_flight); "
-        "nothing was written, so send the request again shortly",
+        "this attempt wrote nothing, so send the request again shortly",
         Cause.BUSY,
     )

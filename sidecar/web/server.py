@@ -1,5 +1,6 @@
 """A listener: routes each request, and turns its reply or error into HTTP."""
 
+import asyncio
 import logging
 import ssl
 from time import perf_counter
@@ -12,6 +13,7 @@ from sidecar.core import Reply
 from sidecar.errors import Cause, ConfigError, SidecarError
 from sidecar.web.access import ANONYMOUS, Access
 from sidecar.web.access.rates import OverRate
+from sidecar.web.crowd import TurnedAway
 from sidecar.web.router import Route, Router, WrongMethod
 
 log = logging.getLogger(__name__)
@@ -22,35 +24,48 @@ _INTERNAL = SidecarError(
 _CHALLENGED = (Cause.MISSING_TOKEN, Cause.INVALID_TOKEN, Cause.EXPIRED_TOKEN)
 
 
+class _CountingServer(web.Server):
+    @property
+    def open_connections(self) -> int:
+        return len(self._connections)  # the public list is copied on each use
+
+
 class Listener:
     """On aiohttp's low-level server: an Application's routing and signals add a fifth to a small request."""
 
     def __init__(self, routes: list[Route], access: Access, limits: Limits) -> None:
         self._router = Router(routes)
         self._access = access
-        self._runner = web.ServerRunner(
-            web.Server(
-                self._handle,
-                access_log=None,
-                auto_decompress=False,  # it would inflate without a bound, and pass truncated gzip
-                keepalive_timeout=limits.idle_timeout,
-                max_field_size=32 * 1024,  # a JWT with many claims
-            ),
-            shutdown_timeout=1,
+        self._max_connections = limits.max_connections
+        self._socket: asyncio.Server | None = None
+        self._server = _CountingServer(
+            self._handle,
+            access_log=None,
+            auto_decompress=False,  # it would inflate without a bound, and pass truncated gzip
+            keepalive_timeout=limits.idle_timeout,
+            max_field_size=32 * 1024,  # a JWT with many claims
+            read_bufsize=32 * 1024,  # what a connection may hold before its request is admitted
         )
 
     async def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:
-        await self._runner.setup()
+        loop = asyncio.get_running_loop()
         try:
-            await web.TCPSite(self._runner, host, port, ssl_context=tls, backlog=4096).start()
+            self._socket = await loop.create_server(self._accept, host, port, ssl=tls, backlog=4096)
         except OSError as error:
-            raise ConfigError(
-                f"cannot listen on {host}:{port}: {error.strerror}; choose another --port"
-            ) from None
-        return int(self._runner.addresses[0][1])
+            raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+        return int(self._socket.sockets[0].getsockname()[1])
 
     async def stop(self) -> None:
-        await self._runner.cleanup()
+        if self._socket is not None:
+            self._socket.close()
+        self._server.pre_shutdown()
+        await self._server.shutdown(1)
+
+    def _accept(self) -> asyncio.Protocol:
+        if self._server.open_connections < self._max_connections:
+            return self._server()
+        metrics.requests["other", 429] += 1
+        return TurnedAway()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         started = perf_counter()
@@ -80,6 +95,8 @@ class Listener:
         if reply.status >= 400:
             if reply.status in (429, 503):
                 headers.setdefault("Retry-After", "1")
+            if request.content.is_eof() and not request.content.exception():
+                request.content.read_nowait()  # or the connection holds the body until its next request
             _log_failure(request, route, reply)
         if (traceability_id := request.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
             headers["X-Traceability-Id"] = traceability_id

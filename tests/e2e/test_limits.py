@@ -1,10 +1,13 @@
 import gzip
 import json
 import socket
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import pytest
 
 from tests.e2e.tallies import metric, post_together, texts, values
+from tests.services.process import wait_until
 from tests.services.sidecar import Sidecar
 
 LIMITS = {"max_body_bytes": 1_000_000, "max_records": 100, "max_schema_bytes": 1000, "body_timeout": 0.5}
@@ -84,3 +87,18 @@ def test_a_full_queue_is_a_429_that_writes_nothing(start_sidecar, kafka, limit):
     assert all(next(iter(limit)) in reply["description"] for status, reply in replies if status == 429)
     assert set(values(kafka, topic)) == {str(n) for n, (status, _) in enumerate(replies) if status == 200}
     assert sidecar.post(f"/producers/{topic}", texts(*"x" * 500)).status == 200  # alone, it always fits
+
+
+def test_a_connection_past_the_limit_gets_a_429(start_sidecar, kafka):
+    topic = kafka.create_topic()
+    sidecar = start_sidecar("--kafka", kafka.servers, config={"limits": {"max_connections": 2}})
+    with ExitStack() as held:
+        for _ in range(2):
+            caller = held.enter_context(closing(HTTPConnection("127.0.0.1", sidecar.port)))
+            caller.request("GET", "/health/liveness")
+            assert caller.getresponse().status == 200
+        reply = sidecar.post(f"/producers/{topic}", texts("x" * 500_000))
+        assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
+        assert "max_connections" in reply.json["description"]
+    wait_until(lambda: sidecar.post(f"/producers/{topic}", texts("a")).status == 200, "room")
+    assert values(kafka, topic) == ["a"]

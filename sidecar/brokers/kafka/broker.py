@@ -10,7 +10,7 @@ from confluent_kafka import KafkaException
 
 from sidecar import metrics
 from sidecar.brokers.kafka.apart import send_apart, unsent_receipt
-from sidecar.brokers.kafka.directory import LOOKUP_TIMEOUT, Directory, Topic, connection_timeouts
+from sidecar.brokers.kafka.directory import LOOKUP_TIMEOUT, Directory, Topic
 from sidecar.brokers.kafka.failures import BATCH_REFUSED, failure_for
 from sidecar.brokers.kafka.lane import Flight, Lane
 from sidecar.brokers.kafka.properties import producer_properties
@@ -37,7 +37,7 @@ class KafkaBroker:
     def __init__(self, settings: KafkaSettings, *, read_configs: bool = True) -> None:
         self.directory = Directory(settings, read_configs=read_configs)
         self._settings = settings
-        self._properties = connection_timeouts(settings) | producer_properties(settings)
+        self._properties = producer_properties(settings)
         self._lanes: dict[tuple[str, int], Lane] = {}  # by role and batch size
         self._open: list[Lane] = []  # those, transactional ones, and broken ones with reports to come
         self._apart_turn = asyncio.Lock()
@@ -63,11 +63,10 @@ class KafkaBroker:
         if self._sending:
             self._crowded = True
         alone = not self._crowded and queued is None and len(messages.values) <= EXPRESS_RECORDS
-        lane = self._lane(EXPRESS if alone else SHARED, limits.batch_bytes)
+        role = EXPRESS if alone else SHARED
+        lane = self._lane(role, limits.batch_bytes)
         if lane.partition_counts.get(messages.topic) != topic.partitions:
-            lane = await self._ready_lane(
-                EXPRESS if alone else SHARED, limits.batch_bytes, messages.topic, topic
-            )
+            lane = await self._ready_lane(role, limits.batch_bytes, messages.topic, topic)
         flight = lane.send(
             messages, read_timestamps=limits.stamps_records is not False and bool(messages.timestamps)
         )

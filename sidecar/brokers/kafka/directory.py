@@ -46,8 +46,7 @@ class Directory:
         self._threads = ThreadPoolExecutor(8, "kafka")
         self._last_error: KafkaError | None = None
         self._reachable = False
-        properties: dict[str, Any] = connection_timeouts(settings) | connection_properties(settings)
-        properties |= {
+        properties: dict[str, Any] = connection_properties(settings) | {
             "allow.auto.create.topics": settings.create_topics,
             "error_cb": self.note_error,
             "logger": log,
@@ -165,20 +164,9 @@ class Directory:
         topic.partitions, topic.checked_at = len(found.partitions), started
         if configs is not None:
             topic.limits.read(configs)
+        elif not self._read_configs:
+            topic.limits.stamps_records = False  # the embedded cluster reports a made-up time
         return topic
-
-
-def connection_timeouts(settings: KafkaSettings) -> dict[str, int]:
-    """How long a broker may be silent before we hang up and ask who leads now. librdkafka waits a minute.
-
-    This also frees a connection whose first request waits for missing replicas, with other topics' behind it.
-    """
-    silence_ms = max(5000, int(settings.delivery_timeout * 1000 / 3))
-    return {
-        "socket.timeout.ms": min(silence_ms, 60_000),
-        "socket.connection.setup.timeout.ms": silence_ms,
-        "api.version.request.timeout.ms": 2000,  # a frozen broker still accepts connections
-    }
 
 
 def _replica_shortage(topic: TopicMetadata, configs: dict[str, str | None]) -> Unavailable | None:

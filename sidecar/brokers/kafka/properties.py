@@ -50,7 +50,21 @@ def connection_properties(settings: KafkaSettings) -> dict[str, Any]:
         "allow.auto.create.topics": False,
         "socket.keepalive.enable": True,
         "reconnect.backoff.max.ms": 1000,
+        **_connection_timeouts(settings),
     } | {name: value for name, value in settings.properties.items() if name.startswith(_CONNECTION_PREFIXES)}
+
+
+def _connection_timeouts(settings: KafkaSettings) -> dict[str, int]:
+    """How long a broker may be silent before we hang up and ask who leads now. librdkafka waits a minute.
+
+    This also frees a connection whose first request waits for missing replicas, with other topics' behind it.
+    """
+    silence_ms = max(5000, int(settings.delivery_timeout * 1000 / 3))
+    return {
+        "socket.timeout.ms": min(silence_ms, 60_000),
+        "socket.connection.setup.timeout.ms": silence_ms,
+        "api.version.request.timeout.ms": 2000,  # a frozen broker still accepts connections
+    }
 
 
 def producer_properties(settings: KafkaSettings) -> dict[str, Any]:

@@ -1,0 +1,25 @@
+"""Settings of the process itself that suit a server."""
+
+import ctypes
+import gc
+import platform
+import resource
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_KEPT_FREE_BYTES = 32 * 1024 * 1024
+_OPEN_FILES = 10_240  # more than limits.max_connections, and the most that macOS allows
+
+
+def tune_for_serving() -> None:
+    # Requests leave few cycles, and their short-lived records would set off a collection each.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:  # else callers' connections could leave none for the broker's
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard)
+        )
+    if platform.libc_ver()[0] == "glibc":
+        # Giving large buffers back to the kernel after each request more than doubles a large request's cost.
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, _KEPT_FREE_BYTES)

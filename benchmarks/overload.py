@@ -94,6 +94,8 @@ class Connection(asyncio.Protocol):
         head, ended, self.body = self._received.partition(b"\r\n\r\n")
         if ended and len(self.body) >= int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0]):
             self._answer.set_result(int(head[9:12]))
+            if b"Connection: close" in head:
+                self.transport.close()
 
     def connection_lost(self, error: Exception | None) -> None:
         if not self._answer.done():
@@ -132,7 +134,8 @@ async def load(
             asked = time.perf_counter()
             status = await connection.ask(request)
             answers.seconds.setdefault(status, []).append(time.perf_counter() - asked)
-            while connection.transport.get_write_buffer_size():  # refused before it was all sent
+            # It may have been refused before it was all sent.
+            while not connection.transport.is_closing() and connection.transport.get_write_buffer_size():
                 await asyncio.sleep(0.005)
             due += connections / rate
         connection.transport.close()

@@ -104,8 +104,8 @@ limits:
   max_schema_bytes: 1048576
   max_connections: 2048
   max_requests_in_flight: 2000
-  max_records_in_flight: 50000
-  max_bytes_in_flight: 50331648
+  max_records_in_flight: 40000
+  max_bytes_in_flight: 41943040
   body_timeout: 30
   idle_timeout: 120
   max_cached_schemas: 1000

@@ -94,11 +94,11 @@ async def running(
 
         listener = Listener(produce_routes(settings, pipeline, access), access, settings.limits)
         parts.push_async_callback(listener.stop)
-        port = await listener.start(settings.host, settings.listen_port, tls)
+        port = listener.start(settings.host, settings.listen_port, tls)
         if settings.management.port is not None:
             management = Listener(management_routes(pipeline.capacity), access, settings.limits)
             parts.push_async_callback(management.stop)
-            await management.start(settings.management.host, settings.management.port)
+            management.start(settings.management.host, settings.management.port)
         parts.push_async_callback(pipeline.capacity.drain, settings.delivery_timeout + DRAIN_GRACE)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         yield pipeline, f"{'https' if tls else 'http'}://{host}:{port}"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from sidecar import metrics
 from sidecar.config import Settings
-from sidecar.core import OVERTAKEN, Batch, Broker, Failure, Messages, Outcome, Receipt
+from sidecar.core import NULL, OVERTAKEN, Batch, Broker, Failure, Messages, Outcome, Receipt
 from sidecar.errors import Cause, Refused, SidecarError
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity, Claim
@@ -49,6 +49,7 @@ class Pipeline:
                     error.message = f"batches[{len(prepared)}]: {error.message}"
                 raise error from None
             prepared.append(messages)
+            batch.keys = batch.values = [NULL] * len(batch.values)  # their text is a view of the whole body
         return prepared
 
     async def dry_run(self, prepared: list[Messages]) -> list[Outcome]:

@@ -45,14 +45,14 @@ class Producing:
             self._access.allow_batches(caller, batches)
             if "traceparent" in headers:
                 carry_trace(headers, batches)
+            key = None if "dryRun" in target.switches else headers.get("Idempotency-Key")
+            digest = b"" if key is None else _digest(target, batches, body)
+            del body  # so that it is freed once it is encoded, and not held while the broker works
             try:
-                key = headers.get("Idempotency-Key")
-                if key is None or "dryRun" in target.switches:
+                if key is None:
                     return dialect.reply(await self._produce(batches, target.switches, claim, None))
                 attempt = partial(self._attempt, dialect, batches, target.switches, claim)
-                return await self._idempotency.run(
-                    _scoped(key, caller), _digest(target, batches, body), attempt
-                )
+                return await self._idempotency.run(_scoped(key, caller), digest, attempt)
             except SidecarError as error:
                 if error.cause is not Cause.UNAVAILABLE:
                     raise

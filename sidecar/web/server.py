@@ -10,10 +10,10 @@ from aiohttp import web
 from sidecar import metrics
 from sidecar.config import Limits
 from sidecar.core import Reply
-from sidecar.errors import Cause, ConfigError, SidecarError
+from sidecar.errors import Cause, SidecarError
+from sidecar.web.accept import Acceptor, TurnedAway
 from sidecar.web.access import ANONYMOUS, Access
 from sidecar.web.access.rates import OverRate
-from sidecar.web.crowd import TurnedAway
 from sidecar.web.router import Route, Router, WrongMethod
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Listener:
         self._router = Router(routes)
         self._access = access
         self._max_connections = limits.max_connections
-        self._socket: asyncio.Server | None = None
+        self._acceptor: Acceptor | None = None
         self._server = _CountingServer(
             self._handle,
             access_log=None,
@@ -47,25 +47,18 @@ class Listener:
             read_bufsize=32 * 1024,  # what a connection may hold before its request is admitted
         )
 
-    async def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:
-        loop = asyncio.get_running_loop()
-        try:
-            self._socket = await loop.create_server(self._accept, host, port, ssl=tls, backlog=4096)
-        except OSError as error:
-            raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-        return int(self._socket.sockets[0].getsockname()[1])
+    def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:
+        self._acceptor = Acceptor(self._protocol, host, port, tls)
+        return self._acceptor.port
 
     async def stop(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
+        if self._acceptor is not None:
+            self._acceptor.close()
         self._server.pre_shutdown()
         await self._server.shutdown(1)
 
-    def _accept(self) -> asyncio.Protocol:
-        if self._server.open_connections < self._max_connections:
-            return self._server()
-        metrics.requests["other", 429] += 1
-        return TurnedAway()
+    def _protocol(self) -> asyncio.Protocol:
+        return self._server() if self._server.open_connections < self._max_connections else TurnedAway()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         started = perf_counter()

@@ -43,6 +43,11 @@ class Flight:
         self.landed = landed
         self.started = monotonic()
 
+    def land(self, flights: set["Flight"]) -> None:
+        flights.discard(self)
+        if not self.landed.done():
+            self.landed.set_result(None)
+
     def abandon(self) -> None:
         for index, offset in enumerate(self.offsets):
             if offset == -1:
@@ -50,9 +55,6 @@ class Flight:
         # Late reports must not change what the caller is told.
         self.receipt = Receipt(self.partitions[:], self.offsets[:], {})
         self.errors = dict(self.errors)
-        self.waiting = -1
-        if not self.landed.done():
-            self.landed.set_result(None)
 
 
 class Lane:
@@ -60,6 +62,7 @@ class Lane:
         self.flights: set[Flight] = set()
         self.broken = False
         self.partition_counts: dict[str, int] = {}  # of the topics that the producer has been told of
+        self._boarding: list[tuple[Flight, Messages, bool]] = []
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
         self._introductions: SingleFlight[object] = SingleFlight()
@@ -77,8 +80,20 @@ class Lane:
         self.partition_counts[topic] = partitions
 
     def send(self, messages: Messages, *, read_timestamps: bool = False) -> Flight:
-        count = len(messages.values)
-        flight = Flight(count, self._loop.create_future())
+        flight = Flight(len(messages.values), self._loop.create_future())
+        if not self._boarding:
+            # What one turn of the loop encodes leaves together, in fewer and so cheaper Kafka requests.
+            self._loop.call_soon(self._depart)
+        self._boarding.append((flight, messages, read_timestamps))
+        self.flights.add(flight)
+        return flight
+
+    def _depart(self) -> None:
+        boarding, self._boarding = self._boarding, []
+        for flight, messages, read_timestamps in boarding:
+            self._produce(flight, messages, read_timestamps)
+
+    def _produce(self, flight: Flight, messages: Messages, read_timestamps: bool) -> None:
         partitions, offsets, errors, flights = flight.partitions, flight.offsets, flight.errors, self.flights
 
         def report(index: int, error: KafkaError | None, message: Any) -> None:
@@ -91,9 +106,7 @@ class Lane:
                 errors[index] = PRESUMED if error is None else error
             flight.waiting -= 1
             if not flight.waiting:
-                flights.discard(flight)
-                if not flight.landed.done():
-                    flight.landed.set_result(None)
+                flight.land(flights)
 
         produce: Any = self.producer.produce
         topic = messages.topic
@@ -115,13 +128,10 @@ class Lane:
             reason = error.args[0] if isinstance(error, KafkaException) else UNSENT
             if reason.code() == KafkaError._FATAL:
                 self.broken, reason = True, UNSENT
-            errors.update(dict.fromkeys(range(index, count), UNSENT) | {index: reason})
+            errors.update(dict.fromkeys(range(index, len(offsets)), UNSENT) | {index: reason})
             flight.waiting = index
-        if flight.waiting:
-            flights.add(flight)
-        else:
-            flight.landed.set_result(None)
-        return flight
+            if not index:
+                flight.land(flights)
 
     def poll(self) -> None:
         try:
@@ -139,8 +149,8 @@ class Lane:
     def abandon_flights(self, started_before: float) -> None:
         """A failed producer can lose a report."""
         for flight in [flight for flight in self.flights if flight.started < started_before]:
-            self.flights.discard(flight)
             flight.abandon()
+            flight.land(self.flights)
 
     def close(self) -> None:
         self.abandon_flights(monotonic())

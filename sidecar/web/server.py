@@ -14,6 +14,7 @@ from sidecar.errors import Cause, SidecarError
 from sidecar.web.accept import Acceptor, TurnedAway
 from sidecar.web.access import ANONYMOUS, Access
 from sidecar.web.access.rates import OverRate
+from sidecar.web.response import WholeResponse
 from sidecar.web.router import Route, Router, WrongMethod
 
 log = logging.getLogger(__name__)
@@ -25,9 +26,15 @@ _CHALLENGED = (Cause.MISSING_TOKEN, Cause.INVALID_TOKEN, Cause.EXPIRED_TOKEN)
 
 
 class _CountingServer(web.Server):
-    @property
-    def open_connections(self) -> int:
-        return len(self._connections)  # the public list is copied on each use
+    open_connections = 0  # the list of them is copied on each use
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        self.open_connections += 1
+        super().connection_made(handler, transport)
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        self.open_connections -= 1
+        super().connection_lost(handler, exc)
 
 
 class Listener:
@@ -83,8 +90,6 @@ class Listener:
         metrics.count_request(route.path, reply.status, perf_counter() - started)
         if not isinstance(reply, Reply):
             return reply
-        if reply.body:
-            headers["Content-Type"] = reply.content_type
         if reply.status >= 400:
             if reply.status in (429, 503):
                 headers.setdefault("Retry-After", "1")
@@ -93,7 +98,7 @@ class Listener:
             _log_failure(request, route, reply)
         if (traceability_id := request.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
             headers["X-Traceability-Id"] = traceability_id
-        return web.Response(body=reply.body, status=reply.status, headers=headers)
+        return WholeResponse(reply, headers)
 
 
 def _log_failure(request: web.BaseRequest, route: Route, reply: Reply) -> None:

@@ -101,6 +101,7 @@ class Batch(Struct, gc=False):
     partitions: list[int | None] | None = None
     headers: list[Headers] | None = None
     timestamps: list[int | None] | None = None  # epoch milliseconds
+    headers_size: int | None = None  # in bytes, where that is known without counting
     bytes_encoding: BytesEncoding | None = None  # the request's own choice, which beats the topic's
     default_bytes_encoding: BytesEncoding | None = None  # the dialect's, which the topic's beats
 

@@ -67,9 +67,9 @@ class _JsonKey(_Schemaless):
 class _JsonValue(_Schemaless):
     def encode(self, items: Sequence[Raw], prefix: bytes) -> list[bytes | None]:
         try:
-            return split_array(compact_array(items), prefix)
+            return split_array(compact_array(items), items, prefix)
         except RecursionError:  # once more, to learn which item it was
-            return encode_each(items, lambda item: split_array(compact_array([item]), prefix)[0])
+            return encode_each(items, lambda item: split_array(compact_array([item]), [item], prefix)[0])
 
 
 _BINARY = _Binary()

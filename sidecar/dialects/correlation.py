@@ -9,6 +9,8 @@ from time import time_ns
 
 from sidecar.core import CORRELATION_HEADER, Headers
 
+HEADER_BYTES = len(CORRELATION_HEADER) + 22
+
 _VERSION = bytes(0x70 | byte & 0x0F for byte in range(256))
 _VARIANT = bytes(0x80 | byte & 0x3F for byte in range(256))
 

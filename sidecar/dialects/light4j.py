@@ -20,7 +20,7 @@ from sidecar.core import (
     SchemaRef,
     combined_status,
 )
-from sidecar.dialects.correlation import fresh_headers
+from sidecar.dialects.correlation import HEADER_BYTES, fresh_headers
 from sidecar.dialects.envelope import (
     EnvelopeReader,
     Int31,
@@ -185,11 +185,13 @@ def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
         values,
         size,
         headers=headers,
+        headers_size=HEADER_BYTES * len(records),
     )
     placed = stamped = False
     for record in records:
         if record.correlation_id is not None or record.traceability_id is not None or record.headers:
             _add_headers(headers[len(keys)], record, len(keys))
+            batch.headers_size = None
         if record.partition is not None:
             placed = True
         if record.timestamp is not None:

@@ -52,7 +52,8 @@ class Encoder:
             if key_writer.header:
                 _add_header(messages, key_writer.header, messages.keys)
         if messages.headers is not None:
-            messages.size += _headers_size(messages.headers)
+            known = batch.headers_size if messages.headers is batch.headers else None
+            messages.size += known or _headers_size(messages.headers)
             if messages.size > self._max_size:
                 raise self._too_large()
         return messages

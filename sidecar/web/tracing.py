@@ -20,3 +20,4 @@ def carry_trace(request_headers: Mapping[str, str], batches: list[Batch]) -> Non
     for batch in batches:
         before: list[Headers] = batch.headers or [[]] * len(batch.values)
         batch.headers = [own if "traceparent" in dict(own) else own + trace for own in before]
+        batch.headers_size = None

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
-from itertools import repeat
+from itertools import count, repeat
 from time import monotonic
 from types import MethodType
 from typing import Any
@@ -26,7 +26,7 @@ PRESUMED = KafkaError(KafkaError._INCONSISTENT, "it confirmed only later records
 
 _ANY_PARTITION = repeat(-1)
 _NOW = repeat(0)
-_NO_HEADERS = repeat(None)
+_NONE = repeat(None)
 
 
 class Flight:
@@ -34,12 +34,12 @@ class Flight:
 
     __slots__ = ("errors", "landed", "offsets", "partitions", "receipt", "started", "waiting")
 
-    def __init__(self, count: int, landed: asyncio.Future[None]) -> None:
-        self.partitions = [-1] * count
-        self.offsets = [-1] * count
+    def __init__(self, size: int, landed: asyncio.Future[None]) -> None:
+        self.partitions = [-1] * size
+        self.offsets = [-1] * size
         self.receipt = Receipt(self.partitions, self.offsets, {})
         self.errors: dict[int, KafkaError] = {}
-        self.waiting = count
+        self.waiting = size
         self.landed = landed
         self.started = monotonic()
 
@@ -108,23 +108,23 @@ class Lane:
             if not flight.waiting:
                 flight.land(flights)
 
+        asked, stamps = messages.partitions, messages.timestamps
         produce: Any = self.producer.produce
-        topic = messages.topic
-        index = 0
+        queued: list[None] = []
         try:
-            for value, key, partition, timestamp, headers in zip(  # noqa: B905 (the stand-ins are endless)
+            queued += map(
+                produce,
+                repeat(messages.topic),
                 messages.values,
                 messages.keys,
-                [-1 if p is None else p for p in messages.partitions]
-                if messages.partitions
-                else _ANY_PARTITION,
-                [t or 0 for t in messages.timestamps] if messages.timestamps else _NOW,
-                messages.headers or _NO_HEADERS,
-            ):
-                # A method bound to the index is the cheapest callable that carries it.
-                produce(topic, value, key, partition, MethodType(report, index), None, timestamp, headers)
-                index += 1
+                [-1 if partition is None else partition for partition in asked] if asked else _ANY_PARTITION,
+                map(MethodType, repeat(report), count()),  # the cheapest callable that carries the index
+                _NONE,
+                [stamp or 0 for stamp in stamps] if stamps else _NOW,
+                messages.headers or _NONE,
+            )
         except (KafkaException, BufferError) as error:
+            index = len(queued)
             reason = error.args[0] if isinstance(error, KafkaException) else UNSENT
             if reason.code() == KafkaError._FATAL:
                 self.broken, reason = True, UNSENT

@@ -38,7 +38,7 @@ class JsonSchemaCodec:
             encode_each(items, self._refuse_if_faulty)
         if self._key:
             return encode_each(items, lambda item: None if item == NULL else prefix + spell_key(item))
-        return split_array(batch, prefix)
+        return split_array(batch, items, prefix)
 
     def _refuse_if_faulty(self, item: Raw) -> None:
         try:

@@ -33,6 +33,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
 _NULLS = ("", "~", "null", "Null", "NULL")
+_NEEDS_QUOTES = "put a value that starts with !, & or * in quotes"
 _SETTINGS = inspect.type_info(Settings)
 
 
@@ -56,6 +57,9 @@ def _read_file(file: str) -> Tree:
 
     def plain(node: yaml.Node) -> object:
         if isinstance(node, yaml.ScalarNode):
+            swallowed = node.style is None and not node.value and node.end_mark.index > node.start_mark.index
+            if swallowed or not node.tag.startswith("tag:yaml.org,"):
+                raise ConfigError(f"{file}, line {node.start_mark.line + 1}: {_NEEDS_QUOTES}")
             return None if node.style is None and node.value in _NULLS else node.value
         if isinstance(node, yaml.SequenceNode):
             return [plain(item) for item in node.value]
@@ -78,7 +82,8 @@ def _read_file(file: str) -> Tree:
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{file}{line}: not valid YAML: {error.problem}") from None
+        problem = _NEEDS_QUOTES if (error.problem or "").startswith("found undefined") else error.problem
+        raise ConfigError(f"{file}{line}: not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     except (RecursionError, TypeError):

@@ -95,13 +95,13 @@ class EnvelopeReader(Generic[T]):
         namespace = {"__post_init__": lambda _: self.check_count(next(seen) // 2 + 1)}
         counted: Any = msgspec.defstruct("Counted", [], namespace=namespace)
         batch: Any = msgspec.defstruct("Batch", [("records", list[counted], None)], namespace=namespace)
-        fields = [
-            ("records", list[counted], None),
-            ("entries", list[counted], None),
+        fields: Any = [
+            ("records", list[counted] | None, None),
+            ("entries", list[counted] | None, None),
             ("batches", list[batch], None),
         ]
         with suppress(msgspec.ValidationError):  # the real reading says what is wrong
-            msgspec.json.decode(body, type=msgspec.defstruct("Envelope", fields))
+            msgspec.json.decode(body, type=msgspec.defstruct("Envelope", fields), strict=False)
 
     def _refusal(self, message: str) -> Refused:
         located = _WHERE.fullmatch(message)
@@ -195,6 +195,8 @@ def _spell_types(names: re.Match[str]) -> str:
 
 def _advice(envelope: inspect.Type, path: str, unknown: str) -> str:
     known = _fields_at(envelope, path)
+    if not known:  # the field's own name held what reads as a path
+        return ""
     return suggest(unknown, known) or f"; the fields are {', '.join(known)}"
 
 
@@ -202,9 +204,10 @@ def _fields_at(kind: inspect.Type, path: str) -> list[str]:
     while not isinstance(kind, inspect.StructType):
         if isinstance(kind, inspect.UnionType):
             kind = next(member for member in kind.types if not isinstance(member, inspect.NoneType))
-        else:
-            assert isinstance(kind, inspect.ListType)
+        elif isinstance(kind, inspect.ListType):
             kind = kind.item_type
+        else:
+            return []
     fields = {field.encode_name: field.type for field in kind.fields}
     step, _, rest = path.partition(".")
-    return _fields_at(fields[step.partition("[")[0]], rest) if step else list(fields)
+    return _fields_at(fields.get(step.partition("[")[0], inspect.AnyType()), rest) if step else list(fields)

@@ -91,7 +91,11 @@ class Chooser:
                 raise self._unknown(f"there is no schema with id {ref.id}")
         subject = await self._subject(ref, named)
         pin = SchemaRef(subject=subject, id=ref.id, version=ref.version)
-        if schema := await self._cache.pinned(pin, need_id=self._settings.framing == "confluent"):
+        framing = self._settings.framing
+        schema = await self._cache.pinned(pin, need_id=framing == "confluent")
+        if schema and schema.id is None and framing == "auto" and schema.format is not Format.AVRO:
+            schema = await self._cache.pinned(pin, need_id=True)  # only Avro can do without an id
+        if schema:
             return schema
         if ref.id is None:
             raise self._unknown(f"subject {quote(subject)} has no version {ref.version}")

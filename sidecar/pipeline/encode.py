@@ -29,14 +29,24 @@ class Encoder:
         self._check = check
         self._max_size = GROWTH_LIMIT * settings.limits.max_body_bytes
 
-    async def encode(self, batch: Batch, *, dry_run: bool = False, register: bool = False) -> Messages:
+    async def encode(
+        self,
+        batch: Batch,
+        *,
+        dry_run: bool = False,
+        register: bool = False,
+        chosen: dict[Question, Writer] | None = None,
+    ) -> Messages:
+        """`chosen` keeps the choices made for one request's batches, so that each is looked up once."""
         if ABSENT in batch.values:
             self._settle_absent_values(batch)
         messages = Messages(batch.topic, [], [], batch.partitions, batch.headers, batch.timestamps)
         value_writer = await self._encode_side(
-            batch, "value", batch.values, messages, messages.values, register
+            batch, "value", batch.values, messages, messages.values, register, chosen
         )
-        key_writer = await self._encode_side(batch, "key", batch.keys, messages, messages.keys, register)
+        key_writer = await self._encode_side(
+            batch, "key", batch.keys, messages, messages.keys, register, chosen
+        )
         if not dry_run and (
             (value_writer and value_writer.unregistered) or (key_writer and key_writer.unregistered)
         ):
@@ -76,6 +86,7 @@ class Encoder:
         messages: Messages,
         encoded: list[bytes | None],
         register: bool,
+        chosen: dict[Question, Writer] | None,
     ) -> Writer | None:
         count = len(items)
         ref = batch.key_ref if side == "key" else batch.value_ref
@@ -83,7 +94,7 @@ class Encoder:
             encoded += [None] * count
             return None
         question: Question = batch.topic, side, ref, batch.bytes_encoding, batch.default_bytes_encoding
-        if writer := self._writers.recent.get(question):
+        if writer := self._writers.recent.get(question) or (chosen.get(question) if chosen else None):
             metrics.cache_lookups["hit",] += 1
         else:
             writer = await self._writers.choose(question, register=register)
@@ -110,6 +121,8 @@ class Encoder:
             start += step
             if start >= count:
                 messages.size += size
+                if chosen is not None and not writer.unregistered:
+                    chosen[question] = writer
                 return writer
             await asyncio.sleep(0)
 

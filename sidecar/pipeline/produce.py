@@ -12,7 +12,7 @@ from sidecar.errors import Cause, Refused, SidecarError
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity, Claim
 from sidecar.pipeline.encode import Encoder
-from sidecar.pipeline.writers import Writers
+from sidecar.pipeline.writers import Question, Writer, Writers
 from sidecar.schemas.cache import SchemaCache
 from sidecar.tasks import spawn
 
@@ -36,17 +36,18 @@ class Pipeline:
 
     async def prepare(self, batches: list[Batch], claim: Claim, *, dry_run: bool = False) -> list[Messages]:
         prepared: list[Messages] = []
+        chosen: dict[Question, Writer] | None = {} if len(batches) > 1 else None
         for batch in batches:
             try:
                 claim.grow(0, len(batch.values))
-                messages = await self.encoder.encode(batch, dry_run=dry_run)
+                messages = await self.encoder.encode(batch, dry_run=dry_run, chosen=chosen)
                 claim.grow(messages.size)
                 if len(batches) > 1:
                     await self.broker.check(messages)
             except SidecarError as error:
                 error = await self._most_basic(error, batch.topic)
-                if len(batches) > 1:
-                    error.message = f"batches[{len(prepared)}]: {error.message}"
+                if len(batches) > 1:  # a new error, since requests that shared a lookup share its error
+                    error = SidecarError(f"batches[{len(prepared)}]: {error.message}", error.cause)
                 raise error from None
             prepared.append(messages)
             batch.keys = batch.values = [NULL] * len(batch.values)  # their text is a view of the whole body
@@ -96,16 +97,19 @@ class Pipeline:
 
     async def resend_failed(self, prepared: list[Messages], receipts: list[Receipt]) -> list[Outcome]:
         """Sends what an earlier attempt is known not to have written, where that keeps the order."""
+        held_up: set[str] = set()  # topics with an earlier batch that may yet be sent again
         for messages, receipt in zip(prepared, receipts, strict=True):
-            failed = {
-                i for i, failure in receipt.failures.items() if failure.cause is not Cause.OUTCOME_UNKNOWN
-            }
+            if messages.topic in held_up:
+                continue
+            failed = _unwritten(receipt)
             overtaken = receipt.overtaken() & failed
             receipt.failures |= {i: OVERTAKEN for i in overtaken if receipt.failures[i].cause.status >= 500}
             if indexes := sorted(failed - overtaken):
                 outcome = await self._send_after(None, messages.only(indexes))
                 assert outcome.receipt is not None
                 receipt.absorb(indexes, outcome.receipt)
+            if _unwritten(receipt):
+                held_up.add(messages.topic)
         return list(map(Outcome, prepared, receipts))
 
     async def _send_after(self, earlier: asyncio.Task[Outcome] | None, messages: Messages) -> Outcome:
@@ -145,3 +149,7 @@ class Pipeline:
         for observe in self.observers:
             observe(messages, receipt)
         return Outcome(messages, receipt)
+
+
+def _unwritten(receipt: Receipt) -> set[int]:
+    return {i for i, failure in receipt.failures.items() if failure.cause is not Cause.OUTCOME_UNKNOWN}

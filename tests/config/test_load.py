@@ -102,3 +102,11 @@ def test_the_example_file_shows_every_setting_at_its_default(load):
     assert settings == Settings(
         kafka=msgspec.structs.replace(Settings().kafka, servers=settings.kafka.servers)
     )
+
+
+@pytest.mark.parametrize("password", ["*S3cret", "!S3cret", "&S3cret", "!S3cret!x", "!env S3cret"])
+def test_a_password_that_yaml_reads_as_markup_is_neither_dropped_nor_shown(load, password):
+    with pytest.raises(ConfigError, match=r"line 2.*in quotes") as refusal:
+        load(f"registry:\n  password: {password}\n")
+    assert "S3cret" not in str(refusal.value)
+    assert load(f"registry:\n  password: '{password}'\n").registry.password == password

@@ -16,6 +16,7 @@ from sidecar.codec.avro.defaults import Defaults
 from sidecar.codec.avro.emit_leaves import LeafEmitter, assign_all, joined
 from sidecar.codec.avro.leaves import integer_range
 from sidecar.codec.avro.model import MISSING, Field, Node
+from sidecar.codec.avro.packed import MANY_ITEMS, Packed
 from sidecar.codec.avro.shapes import MAX_FIELDS, Shape, stand_in
 from sidecar.codec.avro.unions import Chooser, only_branch, sure_holders
 from sidecar.codec.source import Source
@@ -26,6 +27,7 @@ from sidecar.varints import write_long
 _HELPERS = emit_leaves.HELPERS | {
     "MISSING": MISSING,
     "join": b"".join,
+    "Packed": Packed,
     "pack": struct.pack,
     "position": misfits.position,
     "not_a_container": misfits.not_a_container,
@@ -192,7 +194,7 @@ class Emitter:
             if inner and not is_map and node.children[0].kind == "double":
                 source.line(f"{written} = {count} + pack(f'<{{size}}dx', *{value})")
             else:
-                source.line(f"{written} = [{count}]")
+                source.line(f"{written} = [{count}] if size < {MANY_ITEMS} else Packed({count})")
                 loop = f"for {key}, {item} in {value}.items()" if is_map else f"for {item} in {value}"
                 with source.block(loop), self._under(key if is_map else f"position({value}, {item})", shape):
                     parts = self._leaves.text(key) if is_map else []

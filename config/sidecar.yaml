@@ -1,7 +1,7 @@
 # Every setting, at its default. Only a broker is required.
 #   sidecar check --config config/sidecar.yaml
 #   sidecar serve --config config/sidecar.yaml
-# Flags beat SIDECAR_* variables, which beat this file. Durations are in seconds, sizes in bytes.
+# SIDECAR_* variables override this file, and flags override both. Durations are in seconds, sizes in bytes.
 
 host: 127.0.0.1        # any other address needs `auth`
 # port: 8082           # 9443 with TLS
@@ -53,6 +53,7 @@ pulsar:                              # in place of kafka, registry and schemas; 
 
 topic_defaults:
   framing: confluent                 # or fingerprint, embedded, auto
+  # key_format: json                 # or string, binary; when the request names none and there is no key subject
   # value_format: json               # when the request names none and the topic has no value subject
   allow_schemaless: false            # take schemaless values although the topic has a schema
   auto_register: false               # register new schema text from requests
@@ -101,6 +102,7 @@ management:                          # a second listener, for probes and metrics
 limits:
   max_body_bytes: 16777216
   max_records: 10000
+  max_elements: 500000
   max_schema_bytes: 1048576
   max_connections: 2048
   max_requests_in_flight: 2000

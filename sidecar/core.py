@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from sidecar.errors import Cause
 
 Side = Literal["key", "value"]
-BytesEncoding = Literal["base64", "avro"]
+# "assumed_avro" is a route's default, not anyone's choice, so it refuses a decimal that looks like "9.5".
+BytesEncoding = Literal["base64", "avro", "assumed_avro"]
 Strategy = Literal["topic_name", "record_name", "topic_record_name"]
 Headers = list[tuple[str, bytes | None]]
 
@@ -255,7 +256,7 @@ class Registry(Protocol):
 
 
 class Broker(Protocol):
-    """Methods that send raise only if nothing was written; later failures are in the Receipt."""
+    """A send raises only before its first write. After that, see the Receipt."""
 
     async def start(self) -> None:
         """Does not wait for the broker."""

@@ -25,6 +25,23 @@ class JsonFormatter(logging.Formatter):
         return orjson.dumps(line).decode()
 
 
+class OncePerKind(logging.Filter):
+    """For librdkafka, whose every client repeats a failed connection many times a second."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self._seconds = seconds
+        self._quiet_until: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        kind = record.getMessage().partition(" ")[0]  # its facility, such as FAIL
+        if record.levelno > logging.DEBUG:
+            if record.created < self._quiet_until.get(kind, 0):
+                return False
+            self._quiet_until[kind] = record.created + self._seconds
+        return True
+
+
 def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 

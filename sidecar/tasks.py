@@ -34,5 +34,5 @@ class SingleFlight(Generic[T]):
         return self._attempts[key]
 
     async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        # Others await this attempt; one caller giving up must not cancel it.
+        # The attempt is shared, so it must survive a waiter that is cancelled.
         return await asyncio.shield(self.start(key, work))

@@ -54,7 +54,14 @@ class _Number(click.FloatRange):
     help="Requests in flight.  [default: 8, or at most 256 with --rate]",
 )
 @click.option("--rate", type=_Number(0.1, 1e6), metavar="N", help="Requests a second, answered or not.")
-@click.option("--duration", type=_Number(0.1, 86_400), default=10, metavar="SECONDS", show_default=True)
+@click.option(
+    "--duration",
+    type=_Number(0.1, 86_400),
+    default=10,
+    metavar="SECONDS",
+    show_default=True,
+    help="How long to send for.",
+)
 @click.option(
     "--timeout",
     type=_Number(0.1, 3_600),
@@ -72,7 +79,11 @@ class _Number(click.FloatRange):
 @click.option("--key-file", type=_FILE, help="Its key, if that is in another file.")
 @click.option("-k", "--insecure", is_flag=True, help="Do not check the sidecar's certificate.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
-@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Save a .png, .svg or .pdf.")
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save a .png, .svg or .pdf; needs the plot extra.",
+)
 def command(
     topic: str,
     url: str,

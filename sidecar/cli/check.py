@@ -77,7 +77,9 @@ class Checks:
     async def _configuration(self) -> None:
         settings = self._settings
         with self._trying("configuration"):
-            await Access(settings).close()
+            access = Access(settings)
+            self._opened.push_async_callback(access.close)
+            await access.check()
             self._say("ok", "configuration", f"would listen on {settings.host}, port {settings.listen_port}")
         with self._trying("tls"):
             if server_tls(settings.tls):

@@ -2,6 +2,8 @@ import datetime
 import ipaddress
 import logging
 import shlex
+import shutil
+import sys
 import tempfile
 import time
 from functools import partial
@@ -94,11 +96,13 @@ def _welcome(settings: Settings, folder: SchemaFolder, url: str, examples: bool)
         topic = topics[0] if topics else "test"
         attempt = f"{curl} {shlex.quote(f'{url}/producers/{topic}')}"
     kafka = settings.kafka.servers[0]
-    tail = shlex.join(["sidecar", "tail", topic, "--kafka", kafka, "--schemas", str(settings.schemas)])
+    program = "sidecar" if shutil.which("sidecar") else str(Path(sys.executable).with_name("sidecar"))
+    listed = ", ".join(topics) or "none, since no file is named <topic>-value.avsc, .json or .proto"
+    tail = shlex.join([program, "tail", topic, "--kafka", kafka, "--schemas", str(settings.schemas)])
     return (
         f"Listening on {url}, with an in-memory Kafka at {kafka}.\n"
         "Nothing is kept: records are gone when this stops.\n"
-        f"Topics with schemas: {', '.join(topics) or 'none'}. GET /producers/<topic> gives an example "
+        f"Topics with schemas: {listed}. GET /producers/<topic> gives an example "
         "for each.\n\n"
         f"Try:\n  {attempt}\n\nRead the topic back:\n  {tail}\n\n"
         "Records appear below as they land. Ctrl-C stops."

@@ -7,7 +7,7 @@ from msgspec import Meta, field
 from sidecar.config.access import AuthSettings, TlsSettings
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.config.section import Age, Count, Port, Seconds, Section
-from sidecar.core import BytesEncoding, Side, Strategy
+from sidecar.core import Side, Strategy
 
 Framing = Literal["confluent", "fingerprint", "embedded", "auto"]
 FormatName = Literal["binary", "json", "string", "avro", "jsonschema", "protobuf"]
@@ -17,12 +17,13 @@ MIB = 1024 * 1024
 
 class TopicSettings(Section, frozen=True):
     framing: Framing = "confluent"
+    key_format: Literal["binary", "json", "string"] | None = None
     value_format: FormatName | None = None
     allow_schemaless: bool = False
     auto_register: bool = False
     absent_value: Literal["refuse", "tombstone"] = "refuse"
     unknown_fields: Literal["refuse", "ignore"] = "refuse"
-    bytes_encoding: BytesEncoding | None = None
+    bytes_encoding: Literal["base64", "avro"] | None = None
     latest_max_age: Age = 0
     key_latest_max_age: Age = 30
     key_subject_strategy: Strategy = "topic_name"
@@ -61,6 +62,7 @@ class ManagementSettings(Section, frozen=True):
 class Limits(Section, frozen=True):
     max_body_bytes: Count = 16 * MIB
     max_records: Count = 10_000
+    max_elements: Count = 500_000
     max_schema_bytes: Count = MIB
     max_connections: Count = 2_048
     max_requests_in_flight: Count = 2_000

@@ -4,7 +4,7 @@ Every source is read as text and typed by the setting that it fills, so a passwo
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,8 @@ def _read_file(file: str) -> Tree:
         return members
 
     try:
-        root = yaml.compose(Path(file).read_bytes(), yaml.SafeLoader)
+        content = Path(file).read_bytes()
+        root = yaml.compose(content, yaml.SafeLoader)
         return _typed_from(file, plain(root) or {}) if root else {}
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
@@ -83,6 +84,8 @@ def _read_file(file: str) -> Tree:
         # The library's own message quotes the line, which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = _NEEDS_QUOTES if (error.problem or "").startswith("found undefined") else error.problem
+        if any(blank in content for blank in (b"\t", "\N{NO-BREAK SPACE}".encode())):
+            problem = f"{problem}; the file has tabs or no-break spaces, where YAML needs plain spaces"
         raise ConfigError(f"{file}{line}: not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
@@ -169,6 +172,14 @@ def _typed(value: object, kind: inspect.Type, path: str) -> Any:
     return _BOOLEANS[word]
 
 
+def _advice(name: str, known: Collection[str]) -> str:
+    if "." in name and "properties" in known:
+        return "; brokers go under kafka.servers, and librdkafka's settings under kafka.properties"
+    if name.partition(".")[0] in known:
+        return "; put each part of the name on its own line, indented under the one before"
+    return suggest(name, known) or f"; the settings here are {', '.join(known)}"
+
+
 def _typed_section(value: object, kind: inspect.StructType | inspect.DictType, path: str) -> Tree:
     if path in FLAGS and not isinstance(value, dict):
         value = {FLAGS[path][-1]: value}  # `kafka: host:9092`
@@ -184,7 +195,7 @@ def _typed_section(value: object, kind: inspect.StructType | inspect.DictType, p
         else:
             fields = {field.name: field.type for field in kind.fields}
             if name not in fields:
-                raise ConfigError(f"{quote(member_path)} is not a setting{suggest(name, fields)}")
+                raise ConfigError(f"{quote(member_path)} is not a setting{_advice(name, fields)}")
             member_kind = fields[name]
         if member is not None:
             section[name] = _typed(member, member_kind, member_path)

@@ -91,7 +91,7 @@ class Produce:
         key_ref = _ref("key", format, request.key_schema_id, request.key_schema, keys)
         value_ref = _ref("value", format, request.value_schema_id, request.value_schema, values)
         batch = Batch(params["topic"], key_ref, value_ref, keys, values, len(body))
-        batch.default_bytes_encoding = "avro"
+        batch.default_bytes_encoding = "assumed_avro"
         if not plain:
             _add_options(batch, records)
         if "partition" in params:

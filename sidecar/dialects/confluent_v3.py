@@ -36,6 +36,7 @@ _STRATEGIES: dict[str, Strategy] = {
     "TOPIC_RECORD_NAME": "topic_record_name",
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_Moment = Annotated[datetime, Meta(tz=True)]
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -59,7 +60,7 @@ class Record(Struct, forbid_unknown_fields=True, gc=False):
     headers: list[Header] | None = None
     key: Data | None = None
     value: Data | None = None
-    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
+    timestamp: str | float | None = None
 
 
 class Entry(Record, gc=False):
@@ -146,12 +147,12 @@ def grouped(topic: str, items: list[Item], size: int) -> Group:
     for place, item in enumerate(items):
         if not isinstance(item, Record):
             errors[place], item = item, _NO_RECORD
-        elif item.partition_id is not None or item.headers or item.timestamp:
+        elif item.partition_id is not None or item.headers or item.timestamp is not None:
             try:
                 partitions[place] = item.partition_id
                 if item.headers:
                     headers[place] = [base64_header(h.name, h.value, place) for h in item.headers]
-                if item.timestamp:
+                if item.timestamp is not None:
                     timestamps[place] = _milliseconds(item.timestamp, place)
             except Refused as error:
                 errors[place] = error.with_traceback(None)
@@ -170,7 +171,9 @@ def grouped(topic: str, items: list[Item], size: int) -> Group:
             errors |= dict.fromkeys(places, error.with_traceback(None))
             continue
         key_data, value_data = [keys[i].data for i in places], [values[i].data for i in places]
-        batch = Batch(topic, key_ref, value_ref, key_data, value_data, size, default_bytes_encoding="avro")
+        batch = Batch(
+            topic, key_ref, value_ref, key_data, value_data, size, default_bytes_encoding="assumed_avro"
+        )
         whole = len(places) == count
         batch.timestamps = timestamps if whole else [timestamps[i] for i in places]
         batch.partitions = partitions if whole else [partitions[i] for i in places]
@@ -224,8 +227,15 @@ def _ref(side: Side, data: Data) -> SchemaRef:
     )
 
 
-def _milliseconds(timestamp: datetime, place: int) -> int:
-    milliseconds = (timestamp - _EPOCH) // _MILLISECOND
+def _milliseconds(timestamp: str | float, place: int) -> int:
+    """A number is seconds, as Confluent reads it. Digits in quotes are refused: 20260102 may be a date."""
+    try:
+        moment = msgspec.convert(timestamp, _Moment, strict=isinstance(timestamp, str))
+    except msgspec.ValidationError:
+        example = "RFC 3339 text with an offset, such as 2027-01-31T12:00:00Z"
+        problem = f"expected {example}, got {quote(str(timestamp))}"
+        raise RefusedRecord(place, f".timestamp: {problem}", Cause.BAD_REQUEST) from None
+    milliseconds: int = (moment - _EPOCH) // _MILLISECOND
     if not 0 < milliseconds <= MAX_TIMESTAMP:  # the producer would read 0 as "now"
         raise RefusedRecord(
             place,

@@ -58,7 +58,7 @@ class Unprocessable(Refused):
 
 
 class EnvelopeReader(Generic[T]):
-    """Keys and values stay text, because only the schema can say whether 0.10 is a float or a decimal."""
+    """Keys and values stay unparsed, since a number's type depends on the schema."""
 
     def __init__(self, envelope: type[T], max_records: int) -> None:
         self.max_records = max_records
@@ -110,7 +110,9 @@ class EnvelopeReader(Generic[T]):
             advice = self._advice(path, unknown[1][:100])
             return Unprocessable(f"{path or 'the request'}: unknown field {quote(unknown[1])}{advice}")
         problem = re.sub(r"`([a-z| ]+)`", _spell_types, problem[:200]).replace("Object missing", "missing")
-        return Refused(f"{path.replace('[...]', '') or 'the request'}: {problem[0].lower()}{problem[1:]}")
+        return Refused(
+            f"{path.replace('[...]', ' (each value)') or 'the request'}: {problem[0].lower()}{problem[1:]}"
+        )
 
 
 def read_format(name: str | int | None, field: str) -> Format | None:
@@ -165,7 +167,9 @@ def _checked_utf8(body: bytes) -> bytes:
         body.decode()
     except UnicodeDecodeError as error:
         raise Refused(
-            f"the body is not UTF-8 (at byte {error.start}); send JSON as UTF-8", Cause.BAD_JSON
+            f"the body is not UTF-8 (at byte {error.start}); send JSON as UTF-8, with "
+            "Content-Encoding if it is compressed",
+            Cause.BAD_JSON,
         ) from None
     return body.removeprefix(BOM_UTF8)
 

@@ -1,4 +1,4 @@
-"""light-4j's audit records: one for each record sent, to the log or to a topic."""
+"""light-4j's audit records: each sent record leaves one, on standard output or on a topic."""
 
 import logging
 import sys

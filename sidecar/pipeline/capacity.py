@@ -66,6 +66,10 @@ class Claim:
         self._bytes += size
         self._records += records
 
+    def shrink(self, size: int) -> None:
+        self._capacity.bytes -= size
+        self._bytes -= size
+
     def share(self) -> None:
         self._holders += 1
 

@@ -44,7 +44,7 @@ class Chooser:
             return ref.format
         if self._own_subject is None:
             if ref == SchemaRef():
-                return None
+                return self._plain_key()
             raise Refused(f"this broker keeps no {self._side} schemas; send the {self._side} as a string")
         if ref.text is not None:
             return await self._by_text(ref, ref.text, register)
@@ -121,7 +121,7 @@ class Chooser:
         if schema is not None:
             return schema
         if nothing_named and is_key:
-            return None
+            return self._plain_key()
         if may_be_schemaless:
             return configured
         advice = "register a schema under it"
@@ -173,6 +173,9 @@ class Chooser:
         raise Refused(
             f"the {self._side} schema's text needs {self._side}Format: avro, jsonschema or protobuf"
         )
+
+    def _plain_key(self) -> Format | None:
+        return Format(self._settings.key_format.upper()) if self._settings.key_format else None
 
     def _strategy(self, ref: SchemaRef) -> str:
         return ref.strategy or self._settings.strategy(self._side)

@@ -1,8 +1,10 @@
 """From a Batch to Messages: every record is encoded and checked before any is sent."""
 
 import asyncio
+import re
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable
-from itertools import chain
+from itertools import accumulate, chain
 
 from msgspec import Raw
 
@@ -17,6 +19,7 @@ SLICE_RECORDS = 500
 SLICE_BYTES = 512 * 1024
 GROWTH_LIMIT = 2  # times max_body_bytes: defaults and embedded schemas make records larger than their JSON
 
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _flatten = chain.from_iterable
 
 
@@ -97,16 +100,18 @@ class Encoder:
         if writer := self._writers.recent.get(question) or (chosen.get(question) if chosen else None):
             metrics.cache_lookups["hit",] += 1
         else:
+            # A mistyped topic has no schema either, and must not make us ask and watch for one.
+            await self._check(Messages(batch.topic, [], []))
             writer = await self._writers.choose(question, register=register)
         start = size = 0
-        step = (
-            SLICE_RECORDS
-            if batch.size <= SLICE_BYTES
-            else min(SLICE_RECORDS, count * SLICE_BYTES // batch.size + 1)
-        )
         while True:
+            end = start + SLICE_RECORDS
+            if batch.size > SLICE_BYTES:
+                end = _end_of_slice(items, start)
+                if side == "key" or writer.schema:  # a schemaless value is never built in memory
+                    self._refuse_if_sprawling(items[start], start, side)
             try:
-                piece = writer.codec.encode(items[start : start + step], writer.prefix)
+                piece = writer.codec.encode(items[start:end], writer.prefix)
             except Misfit as misfit:
                 fresh = await self._writers.choose(question, fresh=True) if writer.aged else writer
                 if fresh.schema == writer.schema:
@@ -118,7 +123,7 @@ class Encoder:
             size += sum(map(len, filter(None, piece)))
             if size > self._max_size:
                 raise self._too_large()
-            start += step
+            start = end
             if start >= count:
                 messages.size += size
                 if chosen is not None and not writer.unregistered:
@@ -126,12 +131,32 @@ class Encoder:
                 return writer
             await asyncio.sleep(0)
 
+    def _refuse_if_sprawling(self, item: Raw, index: int, side: Side) -> None:
+        """An element takes two bytes to send and up to two hundred once parsed."""
+        limit = self._settings.limits.max_elements
+        if len(item) > limit and _elements(bytes(item)) > limit and _elements(_STRING.sub(b"", item)) > limit:
+            raise RefusedRecord(
+                index,
+                f".{side}: it has over {limit} elements and members (limits.max_elements); split it up",
+                Cause.TOO_LARGE,
+            )
+
     def _too_large(self) -> Refused:
         return Refused(
             f"once encoded, the records are over {self._max_size} bytes ({GROWTH_LIMIT} times "
             "limits.max_body_bytes); send fewer in each request",
             Cause.TOO_LARGE,
         )
+
+
+def _end_of_slice(items: list[Raw], start: int) -> int:
+    """An item larger than a slice has one to itself."""
+    sizes = list(accumulate(map(len, items[start : start + SLICE_RECORDS])))
+    return start + max(1, bisect_right(sizes, SLICE_BYTES))
+
+
+def _elements(text: bytes) -> int:
+    return text.count(b",") + text.count(b"[") + text.count(b"{")
 
 
 def _add_header(messages: Messages, header: tuple[str, bytes], payloads: list[bytes | None]) -> None:

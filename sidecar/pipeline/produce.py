@@ -5,10 +5,12 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from sidecar import metrics
 from sidecar.config import Settings
 from sidecar.core import NULL, OVERTAKEN, Batch, Broker, Failure, Messages, Outcome, Receipt
-from sidecar.errors import Cause, Refused, SidecarError
+from sidecar.errors import Cause, SidecarError
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity, Claim
 from sidecar.pipeline.encode import Encoder
@@ -37,6 +39,13 @@ class Pipeline:
     async def prepare(self, batches: list[Batch], claim: Claim, *, dry_run: bool = False) -> list[Messages]:
         prepared: list[Messages] = []
         chosen: dict[Question, Writer] | None = {} if len(batches) > 1 else None
+        if chosen is not None and not dry_run and any(b.key_ref.text or b.value_ref.text for b in batches):
+            # No schema may be registered until every batch is known to be good.
+            trial = Claim(self.capacity)
+            try:
+                await self.prepare([replace(batch) for batch in batches], trial, dry_run=True)
+            finally:
+                trial.release()
         for batch in batches:
             try:
                 claim.grow(0, len(batch.values))
@@ -45,10 +54,10 @@ class Pipeline:
                 if len(batches) > 1:
                     await self.broker.check(messages)
             except SidecarError as error:
-                error = await self._most_basic(error, batch.topic)
-                if len(batches) > 1:  # a new error, since requests that shared a lookup share its error
-                    error = SidecarError(f"batches[{len(prepared)}]: {error.message}", error.cause)
-                raise error from None
+                if len(batches) == 1:
+                    raise
+                # A new error, since requests that shared a lookup share its error.
+                raise SidecarError(f"batches[{len(prepared)}]: {error.message}", error.cause) from None
             prepared.append(messages)
             batch.keys = batch.values = [NULL] * len(batch.values)  # their text is a view of the whole body
         return prepared
@@ -123,17 +132,6 @@ class Pipeline:
             except SidecarError as error:
                 failure = Failure(error.cause, error.message)
         return Outcome(messages, Receipt.failed(len(messages.values), failure))
-
-    async def _most_basic(self, error: SidecarError, topic: str) -> SidecarError:
-        """A mistyped topic has no schema either, and the topic is what to fix."""
-        if error.cause is Cause.UNKNOWN_SCHEMA:
-            try:
-                await self.broker.check(Messages(topic, [], []))
-            except Refused as about_topic:
-                return about_topic
-            except SidecarError:
-                pass
-        return error
 
     def _observed(self, messages: Messages, receipt: Receipt) -> Outcome:
         topic = messages.topic

@@ -1,6 +1,7 @@
 """Accepting connections, and turning away those past the limit."""
 
 import asyncio
+import errno
 import socket
 import ssl
 from collections.abc import Callable
@@ -43,7 +44,9 @@ class Acceptor:
                 address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
             )
         except (OSError, ValueError) as error:
-            raise ConfigError(f"cannot listen on {host}:{port}: {error}") from None
+            in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+            reason = "the port is in use; stop the other program, or choose another port" if in_use else error
+            raise ConfigError(f"cannot listen on {host}:{port}: {reason}") from None
         self.port: int = self._socket.getsockname()[1]
         self._socket.setblocking(False)
         self._loop.add_reader(self._socket, self._accept_waiting)

@@ -12,6 +12,7 @@ from sidecar.errors import Cause, Refused, quote
 from sidecar.pipeline.capacity import Claim
 
 _PIECE_BYTES = 256 * 1024
+_RESERVED_FOR = 1.0  # seconds; after that a slow sender holds room only for what it has sent
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
 
@@ -26,6 +27,13 @@ async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> b
     _check_size(claimed, limits)
     claim.grow(claimed)
     pieces, size = [], 0
+
+    def give_back() -> None:
+        nonlocal claimed
+        claim.shrink(claimed - size)
+        claimed = size
+
+    slow = asyncio.get_running_loop().call_later(_RESERVED_FOR, give_back)
     try:
         async with asyncio.timeout(limits.body_timeout):
             async for piece in body_pieces(request):
@@ -39,6 +47,8 @@ async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> b
         raise Refused(
             f"the body did not arrive within limits.body_timeout ({limits.body_timeout:g} s)", Cause.TOO_SLOW
         ) from None
+    finally:
+        slow.cancel()
     return b"".join(pieces)
 
 

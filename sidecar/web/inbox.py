@@ -31,6 +31,7 @@ class Inbox:
         self.progress_at = monotonic()
         self._begun = False
         self._content = request.content
+        self._plain = "Content-Encoding" not in request.headers
         self._pieces = body_pieces(request)
         self._next_piece: asyncio.Future[bytes | None] | None = None
         self._splitter = Splitter()
@@ -45,16 +46,17 @@ class Inbox:
 
     async def receive(self, patience: float) -> Arrival | None:
         """What the next piece of the body completes. None if that is nothing, or if none comes in time."""
+        content, piece = self._content, None
         try:
-            if self._next_piece is None and self._content.is_eof():
-                piece = await anext(self._pieces, None)
+            if self._plain and self._next_piece is None and content.is_eof() and not content.exception():
+                text = b"".join((self._splitter.held, content.read_nowait()))  # the last of it needs no split
             else:
                 # Cancelling a read would end the body, so one that is not done is kept for the next call.
                 self._next_piece = self._next_piece or asyncio.ensure_future(anext(self._pieces, None))
                 if not (await asyncio.wait([self._next_piece], timeout=patience))[0]:
                     return None
                 piece, self._next_piece = self._next_piece.result(), None
-            text = bytes(self._splitter.held) if piece is None else await self._completed_by(piece)
+                text = bytes(self._splitter.held) if piece is None else await self._completed_by(piece)
         except SidecarError as error:
             self.end(error)
             return None

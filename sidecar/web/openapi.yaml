@@ -236,7 +236,7 @@ paths:
       description: |
         A body that ends after one record gets that record's status. Any other is a stream: records one
         after another, with no array and no commas. Its status is 200, and each record gets a report, in
-        order and ending in CRLF, while the request is still open. A stream refuses `dryRun`, `atomic` and
+        order and followed by CRLF, without waiting for the body's end. A stream refuses `dryRun`, `atomic` and
         `Idempotency-Key`.
       parameters: *produceParameters
       requestBody:

@@ -56,7 +56,7 @@ def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> li
 
 
 def management_routes(capacity: Capacity, *, own_port: bool = True) -> list[Route]:
-    """No probe depends on the broker or the registry, because a sidecar's probes gate its whole pod."""
+    """Probes ignore the broker and the registry: failing one would take the application down too."""
 
     def readiness(ready: Reply, draining: Reply) -> Handler:
         async def handler(request: web.BaseRequest, target: Target, caller: Caller) -> Reply:

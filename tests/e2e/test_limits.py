@@ -102,3 +102,23 @@ def test_a_connection_past_the_limit_gets_a_429(start_sidecar, kafka):
         assert "max_connections" in reply.json["description"]
     wait_until(lambda: sidecar.post(f"/producers/{topic}", texts("a")).status == 200, "room")
     assert values(kafka, topic) == ["a"]
+
+
+def test_a_stalled_upload_gives_its_room_back(start_sidecar, kafka):
+    topic = kafka.create_topic()
+    sidecar = start_sidecar("--kafka", kafka.servers, config={"limits": {"max_bytes_in_flight": 1000}})
+    with socket.create_connection(("127.0.0.1", sidecar.port)) as caller:
+        caller.sendall(b"POST /producers/t HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\n{")
+        wait_until(lambda: metric(sidecar, "sidecar_bytes_in_flight") == 1, "room", seconds=20)
+        assert sidecar.post(f"/producers/{topic}", texts("a")).status == 200
+    wait_until(lambda: metric(sidecar, "sidecar_bytes_in_flight") == 0, "the rest")
+
+
+def test_a_sprawling_value_is_refused_but_commas_in_text_are_not(sidecar, kafka, registry):
+    topic = kafka.create_topic()
+    registry.register(f"{topic}-value", '{"type":"array","items":"string"}')
+    reply = sidecar.post(f"/producers/{topic}", {"records": [{"value": []}, {"value": [""] * 500_001}]})
+    assert reply.status == 413
+    assert "records[1].value" in reply.text and "max_elements" in reply.text
+    assert sidecar.post(f"/producers/{topic}", {"records": [{"value": ['"' + "," * 600_000]}]}).status == 200
+    assert len(kafka.read(topic)) == 1

@@ -193,7 +193,7 @@ def test_topic_settings(start_sidecar, kafka, registry):
     lenient, plain = kafka.create_topic(), kafka.create_topic()
     settings = {
         lenient: {"auto_register": True, "absent_value": "tombstone", "allow_schemaless": True},
-        plain: {"value_format": "string"},
+        plain: {"value_format": "string", "key_format": "json"},
     }
     config = {"topic_defaults": {"unknown_fields": "ignore"}, "topics": settings}
     sidecar = start_sidecar("--kafka", kafka.servers, "--registry", registry.url, config=config)
@@ -209,8 +209,8 @@ def test_topic_settings(start_sidecar, kafka, registry):
         None,
         b"bare",
     ]
-    assert sidecar.post(f"/producers/{plain}", {"records": [{"value": "text"}]}).status == 200
-    assert values(kafka, plain) == ["text"]
+    assert sidecar.post(f"/producers/{plain}", {"records": [{"key": "k", "value": "text"}]}).status == 200
+    assert [(m.key(), m.value()) for m in kafka.read(plain)] == [(b'"k"', b"text")]
 
 
 def test_without_a_registry_bare_json_is_not_assumed(start_sidecar, kafka, topic):

@@ -224,3 +224,17 @@ def test_reaching_the_registry(start_sidecar, kafka, registry, topic, kind):
             "p%40ss"
             not in right.post(f"/producers/{topic}", tallies(1, valueSchemaId=id + 1)).text + right.log()
         )
+
+
+def test_an_unknown_topic_is_not_asked_about(serve, registry_proxy):
+    assert serve().post("/producers/mistyped", tallies(1)).status == 404
+    assert registry_proxy.calls == []
+
+
+def test_no_batch_registers_a_schema_unless_all_are_good(serve, registry, topic):
+    sidecar = serve(config={"topic_defaults": {"auto_register": True}})
+    new = {"topic": topic, **tallies(1, valueFormat="avro", valueSchema=tally_schema("new"))}
+    assert sidecar.post("/producers", {"batches": [new, {"topic": "absent", **texts("a")}]}).status == 404
+    assert registry.request("GET", f"/subjects/{topic}-value/versions").status == 404
+    assert sidecar.post("/producers", {"batches": [new, new]}).status == 200
+    assert registry.request("GET", f"/subjects/{topic}-value/versions").json == [1]

@@ -52,9 +52,7 @@ def read_topic(settings: KafkaSettings, topic: str, span: Span) -> Generator[lis
     """Batches of records, in order within each partition."""
     try:
         partitions = _partitions(settings, topic, span)
-        properties = (
-            connection_properties(settings) | _PROPERTIES | {"logger": log, "error_cb": _OutageNotice()}
-        )
+        properties = connection_properties(settings) | _PROPERTIES | {"error_cb": _OutageNotice()}
         with closing(Consumer(properties)) as consumer:
             yield from _read(consumer, topic, partitions, span)
     except KafkaException as error:

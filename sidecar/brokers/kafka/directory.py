@@ -49,7 +49,6 @@ class Directory:
         properties: dict[str, Any] = connection_properties(settings) | {
             "allow.auto.create.topics": settings.create_topics,
             "error_cb": self.note_error,
-            "logger": log,
         }
         try:
             self._admin = AdminClient(properties)

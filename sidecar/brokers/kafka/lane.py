@@ -1,7 +1,6 @@
 """One librdkafka producer, and the sendings that wait for its reports."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from functools import partial
 from itertools import count, repeat
@@ -16,8 +15,6 @@ from sidecar.core import Messages, Receipt
 from sidecar.errors import ConfigError
 from sidecar.tasks import SingleFlight
 
-log = logging.getLogger(__name__)
-
 UNSENT = KafkaError(KafkaError._STATE, "the producer had failed")
 UNREPORTED = KafkaError(KafkaError._TIMED_OUT, "the broker did not answer")
 # librdkafka reports success, with no offset, for a failed batch once a later one is confirmed. That is no
@@ -30,7 +27,7 @@ _NONE = repeat(None)
 
 
 class Flight:
-    """Reports arrive out of order, so each fills its own slot, and the last wakes the one future."""
+    """Collects a request's delivery reports, in any order, and resolves its future at the last."""
 
     __slots__ = ("errors", "landed", "offsets", "partitions", "receipt", "started", "waiting")
 
@@ -67,7 +64,7 @@ class Lane:
         self._loop = asyncio.get_running_loop()
         self._introductions: SingleFlight[object] = SingleFlight()
         try:
-            self.producer = Producer(properties | {"error_cb": on_error, "logger": log})
+            self.producer = Producer(properties | {"error_cb": on_error})
         except KafkaException as error:
             raise ConfigError(f"kafka.properties: {error.args[0].str()}") from None
         self._wakeup = Wakeup(self.producer, self.poll)

@@ -1,9 +1,11 @@
 """librdkafka's settings: the user's, and those that our answers depend on."""
 
+import logging
 from typing import Any
 
 from sidecar.config import KafkaSettings
 from sidecar.errors import ConfigError
+from sidecar.logs import OncePerKind
 
 # Each has the values that we accept from a user, the first being what we set.
 _GUARANTEES = {
@@ -41,11 +43,15 @@ _ALIASES = {"queue.buffering.max.ms": "linger.ms", "compression.codec": "compres
 
 LINGER_MS = 2
 
+_native_log = logging.getLogger("sidecar.librdkafka")
+_native_log.addFilter(OncePerKind(15))
+
 
 def connection_properties(settings: KafkaSettings) -> dict[str, Any]:
     """For any client: an admin client, a consumer or a producer."""
     return {
         "bootstrap.servers": ",".join(settings.servers),
+        "logger": _native_log,
         "client.id": "sidecar",
         "allow.auto.create.topics": False,
         "socket.keepalive.enable": True,

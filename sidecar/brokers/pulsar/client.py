@@ -31,7 +31,7 @@ try:
 except ModuleNotFoundError:
     raise ConfigError(
         "Pulsar needs the pulsar-client package, which the sidecar's `pulsar` extra brings: "
-        "pip install 'pulsar-client>=3.13'"
+        "pip install 'pulsar-client~=3.13.0'"
     ) from None
 
 __all__ = ["Client", "close_quietly", "native", "on_loop"]

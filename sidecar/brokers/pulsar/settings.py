@@ -60,7 +60,10 @@ def read_token(settings: PulsarSettings) -> str | None:
 
 def _refuse_other_services(settings: Settings) -> None:
     if settings.kafka.servers:
-        raise ConfigError("both Kafka (--kafka) and Pulsar (--pulsar) are named; a sidecar has one broker")
+        raise ConfigError(
+            "both Kafka (--kafka, SIDECAR_KAFKA or kafka.servers) and Pulsar are named; a sidecar "
+            "has one broker"
+        )
     if settings.registry.url:
         raise ConfigError("Pulsar keeps schemas itself, so leave out the registry (--registry)")
     if settings.schemas:

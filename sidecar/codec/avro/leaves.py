@@ -132,7 +132,7 @@ def _write_fixed_uuid(encoding: BytesEncoding | None, value: Any) -> bytes:
     if type(value) is str:
         if is_uuid(value):
             return bytes.fromhex(value.replace("-", ""))
-        if encoding == "avro" and len(value) == 16:
+        if encoding in ("avro", "assumed_avro") and len(value) == 16:
             return code_points(value, "a uuid")
     raise not_a_uuid(value)
 
@@ -179,6 +179,12 @@ def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
             if not is_decimal_text(value):
                 raise expected(what, value, 'write it like "12.5"')
             return unscale(Decimal(value), value)
+        if encoding == "assumed_avro" and "." in value and is_decimal_text(value):
+            advice = (
+                "as Avro's JSON encoding these would be the bytes of another number; send a number, or set "
+                'bytes_encoding for the topic to "base64" for decimal text or "avro" for bytes'
+            )
+            raise Decisive(expected(what, value, advice).problem)
         content = code_points(value, what)
         unscaled = int.from_bytes(content, signed=True)
         if not content or (fixed and len(content) != size) or not -limit < unscaled < limit:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -18,6 +19,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TYPES: dict[Format | None, Format] = {Format.AVRO_JSON: Format.JSON, Format.PROTOBUF_NATIVE: Format.PROTOBUF}
 _NOTHING_NAMED = SchemaRef()
 _NULL_SIZE = -1  # as Kafka's Java producer gives it
+_SIZES_KEPT = 512
 _DATA_PATH = re.compile(r"\.(key|value)\b")
 
 _encoder = msgspec.json.Encoder()
@@ -127,20 +129,48 @@ def _reports(cluster_id: str, group: Group, receipt: Receipt) -> list[Written | 
 
 
 def _described(ref: SchemaRef, schema: Schema | None, payloads: list[bytes | None]) -> list[Raw | None]:
-    format = schema.format if schema else ref.format
-    fields: dict[str, object] = {"type": _TYPES.get(format, format)}
-    if schema:
-        fields |= {"subject": schema.subject, "schema_id": schema.id, "schema_version": schema.version}
-    known = {name: value for name, value in fields.items() if value is not None}
-    sizes = [_NULL_SIZE if payload is None else len(payload) for payload in payloads]
-    by_size: dict[int, Raw | None] = {
-        size: Raw(_encoder.encode(known | {"size": size})) for size in set(sizes)
-    }
-    if ref == _NOTHING_NAMED:
-        by_size[_NULL_SIZE] = None
-    return list(map(by_size.__getitem__, sizes))
+    fields = (
+        (schema.format, schema.subject, schema.id, schema.version)
+        if schema
+        else (ref.format, None, None, None)
+    )
+    named = ref != _NOTHING_NAMED
+    return list(
+        map(
+            _Descriptions.of(fields, named).__getitem__,
+            [_NULL_SIZE if p is None else len(p) for p in payloads],
+        )
+    )
 
 
+class _Descriptions(dict[int, Raw | None]):
+    """What a report says of a key or a value, by its size."""
+
+    def __init__(self, known: dict[str, object]) -> None:
+        self._known = known
+
+    @staticmethod
+    @lru_cache(64)
+    def of(fields: tuple[Format | None, str | None, int | None, int | None], named: bool) -> "_Descriptions":
+        format, *rest = fields
+        pairs = zip(
+            ("type", "subject", "schema_id", "schema_version"),
+            (_TYPES.get(format, format), *rest),
+            strict=True,
+        )
+        descriptions = _Descriptions({name: value for name, value in pairs if value is not None})
+        if not named:
+            descriptions[_NULL_SIZE] = None
+        return descriptions
+
+    def __missing__(self, size: int) -> Raw:
+        description = Raw(_encoder.encode(self._known | {"size": size}))
+        if len(self) < _SIZES_KEPT:
+            self[size] = description
+        return description
+
+
+@lru_cache(16)
 def _spell_time(milliseconds: int) -> Raw:
     """As Java prints an Instant."""
     time = _EPOCH + timedelta(milliseconds=milliseconds)

@@ -1,9 +1,9 @@
 """light-4j's audit records: each sent record leaves one, on standard output or on a topic."""
 
 import logging
+import os
 import sys
 import time
-import uuid
 
 import orjson
 
@@ -28,11 +28,11 @@ class Audit:
         now = time.time_ns() // 1_000_000
         keys: list[bytes | None] = []
         lines: list[bytes] = []
-        for index, key in enumerate(messages.keys):
+        for index, (key, id) in enumerate(zip(messages.keys, _random_uuids(len(messages.keys)), strict=True)):
             headers = dict(messages.headers[index]) if messages.headers else {}
             failure = receipt.failures.get(index)
             entry = {
-                "id": uuid.uuid4(),
+                "id": id,
                 "serviceId": self._service_id,
                 "auditType": "PRODUCER",
                 "topic": messages.topic,
@@ -67,6 +67,13 @@ class Audit:
         if dropped:
             metrics.audit_dropped[()] += dropped
             log.error("%d audit records were not written: %s", dropped, reason)
+
+
+def _random_uuids(count: int) -> list[str]:
+    """Version 4. Made one by one, they would cost more than all the rest of an audit record."""
+    digits = os.urandom(16 * count).hex()
+    ids = (digits[start : start + 32] for start in range(0, 32 * count, 32))
+    return [f"{id[:8]}-{id[8:12]}-4{id[13:16]}-a{id[17:20]}-{id[20:]}" for id in ids]
 
 
 def _text(content: bytes | None) -> str | None:

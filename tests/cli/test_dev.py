@@ -6,11 +6,11 @@ from tests.cli.commands import parse_line, record_schema, tail
 from tests.services.process import wait_until
 
 
-def printed(dev, start):
+def printed(dev, words):
     def lines():
-        return [line.strip() for line in dev.log().splitlines() if line.strip().startswith(start)]
+        return [line.strip() for line in dev.log().splitlines() if words in line]
 
-    return wait_until(lines, f"a line that starts with {start}")
+    return wait_until(lines, f"a line with {words}")
 
 
 @pytest.mark.parametrize("own_schemas", [False, True])

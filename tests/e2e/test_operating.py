@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -111,5 +112,6 @@ def test_audit_records(start_sidecar, kafka, target):
     }
     expected |= {"correlationId": "c", "traceabilityId": "t", "key": "k", "auditStatus": "SUCCESS"}
     assert len(entries) == 2 and entries[0]["id"] != entries[1]["id"]
+    assert UUID(entries[0]["id"]).version == 4
     assert entries[1].items() >= expected.items()
     assert "secret-value" not in "".join(lines)

@@ -1,12 +1,14 @@
 """Finds a member name that comes twice in one object. The validator would see only the last."""
 
 import json
+import re
 
 import msgspec
 
 from sidecar.errors import Misfit, quote
 
 _BACKSLASH = ord("\\")
+_escaped_colons = re.compile(rb"\\u003[aA]").findall
 _read_shape = msgspec.json.Decoder(float_hook=len).decode  # what the numbers are does not matter here
 _write_json = msgspec.json.Encoder().encode
 
@@ -18,7 +20,7 @@ def may_repeat(text: bytes) -> bool:
     """
     colons = text.count(b":")
     if _BACKSLASH in text:
-        colons += text.count(b"\\u003a") + text.count(b"\\u003A")
+        colons += len(_escaped_colons(text))
     return _write_json(_read_shape(text)).count(b":") != colons
 
 

@@ -162,6 +162,10 @@ class Receipt(Struct, gc=False):
     def status(self) -> int:
         return combined_status([self]) if self.failures else 200
 
+    def unwritten(self) -> set[int]:
+        """Failed records that are known not to have been written."""
+        return {i for i, failure in self.failures.items() if failure.cause is not Cause.OUTCOME_UNKNOWN}
+
     def overtaken(self) -> set[int]:
         """Failed records that, sent again, would land behind a later record of their partition."""
         reached: set[int] = set()

@@ -60,8 +60,7 @@ class Idempotency:
         finally:
             del self._running[key]
             finished.set()
-        failures = [failure for receipt in receipts for failure in receipt.failures.values()]
-        unwritten = sum(failure.cause is not Cause.OUTCOME_UNKNOWN for failure in failures)
+        unwritten = sum(len(receipt.unwritten()) for receipt in receipts)
         if not unwritten:
             self._entries[key] = _Entry(digest, reply, None)
         elif unwritten < sum(len(receipt.offsets) for receipt in receipts):

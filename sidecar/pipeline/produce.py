@@ -110,14 +110,14 @@ class Pipeline:
         for messages, receipt in zip(prepared, receipts, strict=True):
             if messages.topic in held_up:
                 continue
-            failed = _unwritten(receipt)
+            failed = receipt.unwritten()
             overtaken = receipt.overtaken() & failed
             receipt.failures |= {i: OVERTAKEN for i in overtaken if receipt.failures[i].cause.status >= 500}
             if indexes := sorted(failed - overtaken):
                 outcome = await self._send_after(None, messages.only(indexes))
                 assert outcome.receipt is not None
                 receipt.absorb(indexes, outcome.receipt)
-            if _unwritten(receipt):
+            if receipt.unwritten():
                 held_up.add(messages.topic)
         return list(map(Outcome, prepared, receipts))
 
@@ -147,7 +147,3 @@ class Pipeline:
         for observe in self.observers:
             observe(messages, receipt)
         return Outcome(messages, receipt)
-
-
-def _unwritten(receipt: Receipt) -> set[int]:
-    return {i for i, failure in receipt.failures.items() if failure.cause is not Cause.OUTCOME_UNKNOWN}

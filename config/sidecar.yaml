@@ -60,6 +60,9 @@ topic_defaults:
   absent_value: refuse               # or tombstone
   unknown_fields: refuse             # or ignore
   # bytes_encoding: base64           # or avro: how strings are read for Avro bytes and decimals
+  null_collections: refuse           # or empty: take null for an Avro array or map, as Go sends it
+  check_times: true                  # refuse a time that looks as if it were in another unit
+  check_formats: true                # enforce JSON Schema's `format`
   latest_max_age: 0                  # 0 asks the registry on every unpinned request
   key_latest_max_age: 30
   key_subject_strategy: topic_name   # or record_name, topic_record_name
@@ -100,6 +103,7 @@ management:                          # a second listener, for probes and metrics
   host: 0.0.0.0
 
 limits:
+  max_memory_bytes: 209715200
   max_body_bytes: 16777216
   max_records: 10000
   max_elements: 500000

@@ -3,6 +3,7 @@
 Records travel as parallel lists, so each seam is crossed once per request and not once per record.
 """
 
+import asyncio
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Literal, Protocol
@@ -85,6 +86,10 @@ class Rules(Struct, frozen=True, cache_hash=True, gc=False):
 
     bytes_encoding: BytesEncoding | None = None  # None: refuse a string that could be read both ways
     ignore_unknown_fields: bool = False
+    check_times: bool = True  # refuse a time that looks as if it were in another unit
+    check_formats: bool = True  # enforce JSON Schema's `format`
+    null_is_empty: bool = False  # take null for an Avro array or map
+    max_encoded_bytes: int = 32 * 1024 * 1024  # the most that one call of Codec.encode may make
     message: str | None = None  # a Protobuf message's full name; None is the file's first
     key: bool = False  # JSON that is written out takes the one spelling of keys
 
@@ -120,6 +125,7 @@ class Messages(Struct, gc=False):
     value_schema: Schema | None = None
     size: int = 0  # of all keys, values and headers, in bytes
     independent: bool = False  # a record that the broker refuses does not stop the rest
+    keep_trying_for: float = 0  # seconds past the delivery timeout, for the sake of Receipt.eventual
 
     def only(self, indexes: list[int]) -> "Messages":
         """Those records alone. The size stays as it was, an upper bound."""
@@ -153,14 +159,12 @@ class Receipt(Struct, gc=False):
     timestamps: list[int] | None = None  # only where the broker stamps records itself
     message_ids: list[str] | None = None  # Pulsar's positions
     stored: bool = True  # False on a topic that keeps nothing
+    # Set while the broker's client still holds records whose outcome is unknown. Gives the final receipt.
+    eventual: "asyncio.Future[Receipt] | None" = None
 
     @classmethod
     def failed(cls, count: int, failure: Failure) -> "Receipt":
         return cls([-1] * count, [-1] * count, dict.fromkeys(range(count), failure))
-
-    @property
-    def status(self) -> int:
-        return combined_status([self]) if self.failures else 200
 
     def unwritten(self) -> set[int]:
         """Failed records that are known not to have been written."""
@@ -190,17 +194,6 @@ class Receipt(Struct, gc=False):
             self.failures.pop(index, None)
             if position in resent.failures:
                 self.failures[index] = resent.failures[position]
-
-
-def combined_status(receipts: list[Receipt]) -> int:
-    statuses = [failure.cause.status for receipt in receipts for failure in receipt.failures.values()]
-    if not statuses:
-        return 200
-    if 504 in statuses:
-        return 504
-    if len(statuses) < sum(len(receipt.offsets) for receipt in receipts):
-        return 500
-    return min(statuses) if min(statuses) < 500 else 503
 
 
 class Outcome(Struct, gc=False):
@@ -242,7 +235,7 @@ class Codec(Protocol):
     message_indexes: tuple[int, ...]  # Protobuf's path to the message; empty for other formats
 
     def encode(self, items: Sequence[Raw], prefix: bytes) -> list[bytes | None]:
-        """Each item after the prefix, and None for JSON null. Raises Misfit with the item's index."""
+        """Each item after the prefix, and None for JSON null. Raises InvalidValue with the item's index."""
 
 
 class Registry(Protocol):
@@ -259,14 +252,30 @@ class Registry(Protocol):
     async def close(self) -> None: ...
 
 
+class TopicNames(Protocol):
+    def canonical(self, topic: str) -> str | None:
+        """The one spelling that access rules, ordering and metrics see. None if no topic can be so named."""
+
+    def canonical_pattern(self, pattern: str) -> str:
+        """The same for a name with * in it. Raises ConfigError if no topic could fit."""
+
+
 class Broker(Protocol):
-    """A send raises only before its first write. After that, see the Receipt."""
+    """A send raises only before its first write. After that, see the Receipt. Messages are never changed."""
+
+    one_schema_per_send: bool  # whether it must be told the schema of the records that it is given
+    # What its client holds for each record and each header that awaits the broker, beside their bytes.
+    record_overhead_bytes: int
+    header_overhead_bytes: int
 
     async def start(self) -> None:
         """Does not wait for the broker."""
 
+    async def require_topic(self, name: str) -> None:
+        """Raises unless the topic exists and can be reached."""
+
     async def check(self, messages: Messages) -> None:
-        """Raises what `send` would raise before sending. Messages may be empty, to check only the topic."""
+        """Raises what `send` would raise before sending."""
 
     async def send(self, messages: Messages, queued: Callable[[], None] | None = None) -> Receipt:
         """Calls `queued` once no later request can overtake these records."""

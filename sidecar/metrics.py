@@ -1,4 +1,4 @@
-"""Every metric, declared once.
+"""The metrics that several packages share. One that has its own declares it with `counter` or `gauge`.
 
 Counting is a dict update on the event loop; prometheus_client, which costs ten times that, only renders.
 """
@@ -18,7 +18,7 @@ _counters: list[tuple[str, str, tuple[str, ...], Counts]] = []
 _gauges: dict[str, tuple[str, Callable[[], float]]] = {}
 
 
-def _counter(name: str, help: str, *labels: str) -> Counts:
+def counter(name: str, help: str, *labels: str) -> Counts:
     counts: Counts = defaultdict(int)
     _counters.append((name, help, labels, counts))
     return counts
@@ -28,15 +28,16 @@ def gauge(name: str, help: str, read: Callable[[], float]) -> None:
     _gauges[name] = help, read
 
 
-requests = _counter("requests", "HTTP requests answered.", "route", "status")
-records = _counter("records", "Records given to the broker, by what became of them.", "topic", "outcome")
-records_resent = _counter("records_resent", "Records sent again after falling with another request's.")
-cache_lookups = _counter("schema_cache_lookups", "Schema choices, by whether they waited.", "result")
-registry_calls = _counter("registry_calls", "Calls to the schema registry.", "outcome")
-latest_fallbacks = _counter("latest_fallbacks", "Times an outage made an older schema stand in for latest.")
-broker_errors = _counter("broker_errors", "Connection and producer errors.", "error")
-idempotent_replays = _counter("idempotent_replays", "Retries answered from an earlier attempt.")
-audit_dropped = _counter("audit_dropped", "Audit records that could not be written.")
+requests = counter("requests", "HTTP requests answered.", "route", "status")
+records = counter("records", "Records given to the broker, by what became of them.", "topic", "outcome")
+records_resent = counter("records_resent", "Records sent again after falling with another request's.")
+cache_lookups = counter("schema_cache_lookups", "Schema choices, by whether they waited.", "result")
+registry_calls = counter("registry_calls", "Calls to the schema registry.", "outcome")
+latest_fallbacks = counter("latest_fallbacks", "Times an outage made an older schema stand in for latest.")
+broker_errors = counter("broker_errors", "Connection and producer errors.", "error")
+idempotent_replays = counter("idempotent_replays", "Retries answered from an earlier attempt.")
+audit_dropped = counter("audit_dropped", "Audit records that could not be written.")
+background_failures = counter("background_failures", "Faults in work that no request waits for.")
 
 _LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
 _latency_counts: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (len(_LATENCY_BOUNDS) + 1))
@@ -54,10 +55,10 @@ class _Collector:
         from prometheus_client import ProcessCollector, core
 
         for name, help, labels, counts in _counters:
-            counter = core.CounterMetricFamily(f"sidecar_{name}", help, labels=labels)
+            family = core.CounterMetricFamily(f"sidecar_{name}", help, labels=labels)
             for values, count in (counts if labels else {(): counts[()]}).items():
-                counter.add_metric(list(map(str, values)), count)
-            yield counter
+                family.add_metric(list(map(str, values)), count)
+            yield family
         for name, (help, read) in _gauges.items():
             yield core.GaugeMetricFamily(f"sidecar_{name}", help, read())
         latency = core.HistogramMetricFamily("sidecar_request_seconds", "Time to answer.", labels=["route"])

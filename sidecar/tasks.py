@@ -1,8 +1,14 @@
 """Work that outlives the request that started it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
+
+from sidecar import metrics
+from sidecar.errors import SidecarError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -10,10 +16,37 @@ _running: set[asyncio.Task[Any]] = set()  # the loop holds tasks only weakly
 
 
 def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Reports a failure, unless it is a SidecarError, which is for whoever awaits the task."""
     task = asyncio.create_task(work)
     _running.add(task)
-    task.add_done_callback(_running.discard)
+    task.add_done_callback(_finished)
     return task
+
+
+def _finished(task: asyncio.Task[Any]) -> None:
+    _running.discard(task)
+    if not task.cancelled() and (error := task.exception()) and not isinstance(error, SidecarError):
+        _report(error)
+
+
+def repeat(seconds: float, step: Callable[[], Awaitable[object] | None]) -> asyncio.Task[None]:
+    """Takes the step after each pause, until cancelled. A step that raises is reported, and taken again."""
+
+    async def run() -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            try:
+                if (pending := step()) is not None:
+                    await pending
+            except Exception as error:
+                _report(error)
+
+    return spawn(run())
+
+
+def _report(error: BaseException) -> None:
+    metrics.background_failures[()] += 1
+    log.error("a background task failed", exc_info=error)
 
 
 class SingleFlight(Generic[T]):

@@ -10,7 +10,8 @@ from msgspec import Raw
 from sidecar import codec
 from sidecar.bench.bodies import encode, pinned_fields
 from sidecar.core import SCHEMALESS, Format, Rules, Schema, Side
-from sidecar.errors import Misfit, Refused
+from sidecar.errors import InvalidValue, Refused
+from sidecar.samples import compile_sampler
 
 _RECORDS = 5_000
 _BYTES = 8 * 1024 * 1024
@@ -45,8 +46,8 @@ def _sampler(shown: Mapping[str, Any], side: Side) -> Sampler:
         return _SCHEMALESS[format]
     references = tuple((to["name"], Schema(format, to["schema"])) for to in shown.get("references", ()))
     schema, rules = Schema(format, shown["schema"], references), Rules(bytes_encoding="base64")
-    module = codec.for_format(format)
-    guess, checker = module.compile_sampler(schema, rules), module.compile_codec(schema, rules)
+    guess = compile_sampler(schema, rules)
+    checker = codec.for_format(format).compile_codec(schema, rules)
 
     def sample(random: Random) -> Raw:
         for _ in range(_ATTEMPTS):
@@ -54,7 +55,7 @@ def _sampler(shown: Mapping[str, Any], side: Side) -> Sampler:
             try:
                 if checker.encode([text], b"") != [None]:  # a null value would delete its key
                     return text
-            except Misfit:
+            except InvalidValue:
                 continue
         raise Refused(f"could not make up a {side} that fits the topic's schema; give records with --file")
 

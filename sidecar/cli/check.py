@@ -7,16 +7,17 @@ import uvloop
 from msgspec.structs import replace
 
 from sidecar import app
+from sidecar.backends import Backend
 from sidecar.cli.options import SERVICES, with_settings
 from sidecar.cli.terminal import quieten_logs, reason
 from sidecar.config import Settings
-from sidecar.core import SCHEMALESS, Broker, Format, Messages, Registry, SchemaRef, Side
+from sidecar.core import SCHEMALESS, Format, Registry, SchemaRef, Side
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, quote
-from sidecar.pipeline import folder_check
-from sidecar.pipeline.compiled import folder_meanings
-from sidecar.pipeline.writers import Writers
 from sidecar.schemas.cache import SchemaCache
 from sidecar.schemas.folder import SchemaFolder, load_folder
+from sidecar.serializers import folder_check
+from sidecar.serializers.compiled import folder_meanings
+from sidecar.serializers.writers import Writers
 from sidecar.web.access import Access
 from sidecar.web.tls import server_tls
 
@@ -48,20 +49,27 @@ class Checks:
         self._opened = AsyncExitStack()
 
     async def run(self, topics: list[str]) -> None:
-        settings = self._settings
         async with self._opened:
-            await self._configuration()
-            broker = await self._broker()
-            before = self.problems
-            registry = await self._registry(broker, topics[0] if topics else "sidecar-check")
-            folder = await self._folder(registry)
-            cache = SchemaCache(registry, folder) if self.problems == before else None
-            for topic in topics:
-                await self._topic(broker, topic)
-                if broker or not settings.pulsar.url:
-                    await self._schemas(cache, topic)
-            if settings.audit.target == "topic":
-                await self._topic(broker, settings.audit.topic)
+            with self._trying("configuration"):
+                await self._all(app.open_backend(self._settings), topics)
+
+    async def _all(self, backend: Backend, topics: list[str]) -> None:
+        settings = self._settings = backend.settings
+        await self._configuration(backend)
+        reached = backend if await self._broker(backend) else None
+        before = self.problems
+        if backend.keeps_schemas:  # the broker's line has told of both
+            registry = backend.registry if reached else None
+        else:
+            registry = await self._registry(backend, topics[0] if topics else "sidecar-check")
+        folder = await self._folder(registry)
+        cache = SchemaCache(registry, folder) if self.problems == before else None
+        for topic in topics:
+            await self._topic(reached, topic)
+            if reached or not backend.keeps_schemas:
+                await self._schemas(backend, cache, topic)
+        if settings.audit.target == "topic":
+            await self._topic(reached, settings.audit.topic)
 
     def _say(self, verdict: str, about: str, text: str) -> None:
         self.problems += verdict == "FAIL"
@@ -74,10 +82,10 @@ class Checks:
         except (ConfigError, SidecarError) as error:
             self._say("FAIL", about, reason(error))
 
-    async def _configuration(self) -> None:
+    async def _configuration(self, backend: Backend) -> None:
         settings = self._settings
         with self._trying("configuration"):
-            access = Access(settings)
+            access = Access(settings, backend.names)
             self._opened.push_async_callback(access.close)
             await access.check()
             self._say("ok", "configuration", f"would listen on {settings.host}, port {settings.listen_port}")
@@ -85,21 +93,17 @@ class Checks:
             if server_tls(settings.tls):
                 self._say("ok", "tls", "the certificate and its key load")
 
-    async def _broker(self) -> Broker | None:
+    async def _broker(self, backend: Backend) -> bool:
         with self._trying("broker"):
-            self._settings = app.for_broker(self._settings)
-            broker = app.open_broker(self._settings)
-            self._opened.push_async_callback(broker.close)
-            await broker.start()
-            self._say("ok", "broker", await _greet(self._settings, broker))
-            return broker
-        return None
+            self._opened.push_async_callback(backend.broker.close)
+            await backend.broker.start()
+            self._say("ok", "broker", await backend.greet())
+            return True
+        return False
 
-    async def _registry(self, broker: Broker | None, topic: str) -> Registry | None:
-        if self._settings.pulsar.url:  # the broker is its own registry, and its line has told of both
-            return app.open_registry(self._settings, broker) if broker else None
+    async def _registry(self, backend: Backend, topic: str) -> Registry | None:
         with self._trying("registry"):
-            registry = app.open_registry(self._settings)
+            registry = backend.registry
             if registry is None:
                 self._say("skip", "registry", "none is named (--registry URL)")
                 return None
@@ -130,25 +134,25 @@ class Checks:
             return folder
         return SchemaFolder()
 
-    async def _topic(self, broker: Broker | None, topic: str) -> None:
+    async def _topic(self, backend: Backend | None, topic: str) -> None:
         about = f"topic {topic}"
-        if broker is None:
+        if backend is None:
             return self._say("skip", about, "needs the broker")
         with self._trying(about):
             try:
-                await broker.check(Messages(topic, [], []))
+                await backend.broker.require_topic(topic)
             except Refused as error:
                 if error.cause is not Cause.UNKNOWN_TOPIC or not self._creates_topics:
                     raise
                 return self._say("warn", about, "does not exist; the broker will be asked to create it")
-            await _require_write_access(self._settings, broker, topic)
+            await backend.require_write_access(topic)
             self._say("ok", about, "exists")
         return None
 
-    async def _schemas(self, cache: SchemaCache | None, topic: str) -> None:
+    async def _schemas(self, backend: Backend, cache: SchemaCache | None, topic: str) -> None:
         if cache is None:
             return self._say("skip", f"topic {topic} schemas", "need the registry and the schema folder")
-        writers = Writers(self._settings, cache)
+        writers = Writers(self._settings, cache, backend.chooser)
         for side in ("key", "value"):
             about = f"topic {topic} {side}"
             with self._trying(about):
@@ -195,23 +199,3 @@ class Checks:
             f"{lacks}, so a request that names no format or subject is refused; "
             f"register a schema, or set topics.{topic}.value_format"
         )
-
-
-async def _greet(settings: Settings, broker: Broker) -> str:
-    if settings.pulsar.url:
-        from sidecar.brokers.pulsar import checks
-
-        return await checks.greet(broker)
-    return f"cluster {quote(await broker.cluster_id())} answers"
-
-
-async def _require_write_access(settings: Settings, broker: Broker, topic: str) -> None:
-    """The Broker seam does not offer this."""
-    if settings.pulsar.url:
-        from sidecar.brokers.pulsar import checks
-
-        await checks.require_write_access(broker, topic)
-    else:
-        from sidecar.brokers.kafka.permissions import require_write_access
-
-        await require_write_access(settings.kafka, topic)

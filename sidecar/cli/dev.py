@@ -16,8 +16,7 @@ from confluent_kafka import Producer
 from msgspec.structs import replace
 
 from sidecar import app
-from sidecar.brokers.kafka.broker import KafkaBroker
-from sidecar.brokers.stored import Stored
+from sidecar.backends.kafka.backend import KafkaBackend
 from sidecar.cli.terminal import print_bytes
 from sidecar.config import KafkaSettings, Settings
 from sidecar.config.access import TlsSettings
@@ -26,6 +25,7 @@ from sidecar.decoder import Decoder
 from sidecar.decoder.lines import Lines
 from sidecar.logs import log_as_json
 from sidecar.schemas.folder import SchemaFolder, load_folder, save_schemas
+from sidecar.stored import Stored
 
 EXAMPLE_SCHEMAS = Path(__file__).parent.parent / "examples"
 
@@ -57,9 +57,7 @@ def command(port: int | None, schemas: str | None, tls: bool) -> None:
 
 async def _serve(settings: Settings, *, examples: bool) -> None:
     folder = load_folder(settings.schemas)
-    # The embedded cluster does not answer admin calls.
-    broker = KafkaBroker(settings.kafka, read_configs=False)
-    async with app.running(settings, broker, folder) as (pipeline, url):
+    async with app.running(KafkaBackend(settings, embedded=True), folder) as (pipeline, url):
         pipeline.observers.append(partial(_show, Lines(Decoder(schemas=folder))))
         click.echo(_welcome(settings, folder, url.replace("127.0.0.1", "localhost"), examples))
         await app.until_signalled()

@@ -8,10 +8,10 @@ from sidecar.cli.options import with_settings
 from sidecar.config import Settings
 from sidecar.core import Schema, SchemaRef
 from sidecar.errors import ConfigError, Refused, quote, suggest
-from sidecar.pipeline.compiled import folder_meanings
-from sidecar.pipeline.folder_check import compile_all
 from sidecar.schemas.folder import SchemaFolder, load_folder, save_schemas
 from sidecar.schemas.registry import RegistryClient
+from sidecar.serializers.compiled import folder_meanings
+from sidecar.serializers.folder_check import compile_all
 
 CONCURRENT_SUBJECTS = 8
 
@@ -71,7 +71,7 @@ async def _fetch(
                 raise Refused(f"subject {quote(subject)}: {error.message}") from None
             if not any(found) and subject in subjects:
                 nearest = suggest(subject, await registry.subjects())
-                raise Refused(f"the registry has no subject {quote(subject)}{nearest}")
+                raise Refused(f"the registry has no subject {quote(subject)}", remedy=nearest)
             return list(filter(None, found))
 
     try:
@@ -103,6 +103,6 @@ def _subjects_of(settings: Settings, topic: str, known: list[str]) -> list[str]:
         found = [subject for subject in known if subject in (f"{topic}-key", f"{topic}-value")]
     if not found:
         raise Refused(
-            f"the registry has no subject for topic {quote(topic)}{suggest(f'{topic}-value', known)}"
+            f"the registry has no subject for topic {quote(topic)}", remedy=suggest(f"{topic}-value", known)
         )
     return found

@@ -19,6 +19,6 @@ def command(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    async with app.running(settings, app.open_broker(settings), load_folder(settings.schemas)) as (_, url):
+    async with app.running(app.open_backend(settings), load_folder(settings.schemas)) as (_, url):
         log.info("listening on %s", url)
         await app.until_signalled()

@@ -5,13 +5,13 @@ from contextlib import closing
 import click
 
 from sidecar import app
-from sidecar.brokers.stored import Span, Stored
 from sidecar.cli.options import SERVICES, with_settings
 from sidecar.cli.terminal import print_bytes, quieten_logs, reason
 from sidecar.config import Settings
 from sidecar.decoder import Decoder
 from sidecar.decoder.lines import Lines
-from sidecar.errors import ConfigError, SidecarError
+from sidecar.errors import SidecarError
+from sidecar.stored import Span, Stored
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
@@ -50,37 +50,19 @@ def command(
     if from_end and offset is not None:
         raise click.UsageError("give --from-end or --offset, not both")
     quieten_logs(settings)
-    settings = app.for_broker(settings)
-    if settings.pulsar.url:
-        key_format = key_format or "string"
+    backend = app.open_backend(settings)
+    key_format = key_format or backend.key_format
     lines = Lines(
         Decoder(settings.registry, settings.schemas, key_format=key_format, value_format=value_format)
     )
     try:
         span = Span(partition, offset, from_end, follow or from_end)
-        with closing(_read_topic(settings, topic, span, by_schema=value_format is None)) as read:
+        with closing(backend.read_topic(topic, span, by_schema=value_format is None)) as read:
             _print(read, lines, count)
     except SidecarError as error:
         raise click.ClickException(reason(error)) from None
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-
-
-def _read_topic(
-    settings: Settings, topic: str, span: Span, *, by_schema: bool
-) -> Generator[list[Stored], None, None]:
-    if settings.pulsar.url:
-        from sidecar.brokers.pulsar import consuming
-
-        return consuming.read_topic(settings.pulsar, topic, span, by_schema=by_schema)
-    if not settings.kafka.servers:
-        raise ConfigError(
-            "no broker is named: give --kafka HOST:PORT, --pulsar URL and --pulsar-admin URL, or "
-            "--config FILE"
-        )
-    from sidecar.brokers.kafka.consuming import read_topic
-
-    return read_topic(settings.kafka, topic, span)
 
 
 def _print(batches: Generator[list[Stored], None, None], lines: Lines, count: int | None) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from random import Random
 from typing import Protocol, cast
 
 from sidecar.core import Codec, Format, Rules, Schema
@@ -17,15 +16,12 @@ _MODULES = {
 
 
 class FormatModule(Protocol):
-    """What each format with schemas offers. All three may block, and raise BadSchema."""
+    """What each format with schemas offers. Both may block, and raise BadSchema."""
 
     def compile_codec(self, schema: Schema, rules: Rules) -> Codec: ...
 
     def compile_decoder(self, schema: Schema, message_indexes: tuple[int, ...]) -> Callable[[bytes], object]:
         """A function from an unframed payload to Python values. It raises ValueError on bad bytes."""
-
-    def compile_sampler(self, schema: Schema, rules: Rules) -> Callable[[Random], object]:
-        """A function that makes up a value, ready to dump as JSON. Callers try it against the codec."""
 
 
 def for_format(format: Format) -> FormatModule:

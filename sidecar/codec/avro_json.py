@@ -10,21 +10,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
-from random import Random
 from typing import Any
 from uuid import UUID
 
 import msgspec
 from msgspec import Raw
 
-from sidecar.codec import avro
 from sidecar.codec.avro.encoder import AvroCodec
 from sidecar.codec.avro.leaves import EXACT, pack_float
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.parse import parse
 from sidecar.codec.values import UNREADABLE, read_exact_json
 from sidecar.core import Codec, Rules, Schema
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 # A default of a few bytes can stand for any number of records, and JSON spells out each one's field names.
 MAX_NAME_BYTES = 64 * 2**20
@@ -42,10 +40,6 @@ def compile_codec(schema: Schema, rules: Rules) -> Codec:
 
 def compile_decoder(schema: Schema, message_indexes: tuple[int, ...] = ()) -> Callable[[bytes], object]:
     return _decode
-
-
-def compile_sampler(schema: Schema, rules: Rules) -> Callable[[Random], object]:
-    return avro.compile_sampler(schema, rules)
 
 
 class _AvroJsonCodec:
@@ -69,7 +63,7 @@ class _AvroJsonCodec:
         try:
             for data in written:
                 encoded.append(None if data is None else prefix + _dump(self._read(data, 0)[0]))
-        except Misfit as misfit:
+        except InvalidValue as misfit:
             misfit.index = len(encoded)
             raise
         return encoded
@@ -96,12 +90,14 @@ class _AvroJsonCodec:
         def read_record(data: bytes, at: int) -> tuple[object, int]:
             self._name_bytes_left -= name_bytes
             if self._name_bytes_left < 0:
-                raise Misfit(f"with defaults filled in, the records are over {MAX_NAME_BYTES} bytes of JSON")
+                raise InvalidValue(
+                    f"with defaults filled in, the records are over {MAX_NAME_BYTES} bytes of JSON"
+                )
             record = {}
             try:
                 for name, read in fields:
                     record[name], at = read(data, at)
-            except Misfit as misfit:
+            except InvalidValue as misfit:
                 raise misfit.under(name) from None
             return record, at
 
@@ -139,7 +135,7 @@ def _read_float(data: bytes, at: int) -> tuple[float, int]:
 
 def _finite(number: float) -> float:
     if not math.isfinite(number):  # Java's consumer reads only a quoted NaN, and Python's only a bare one
-        raise Misfit("expected a finite number; a JSON topic cannot carry NaN or Infinity")
+        raise InvalidValue("expected a finite number; a JSON topic cannot carry NaN or Infinity")
     return number
 
 
@@ -171,7 +167,7 @@ def _read_items(keyed: bool, read: _Read, data: bytes, at: int) -> tuple[object,
             step, at = _read_string(data, at)
         try:
             items[step], at = read(data, at)
-        except Misfit as misfit:
+        except InvalidValue as misfit:
             raise misfit.under(step) from None
     return items if keyed else list(items.values()), at + bool(count)
 

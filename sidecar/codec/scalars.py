@@ -1,7 +1,7 @@
 """Numbers and times as JSON spells them, for every binary format.
 
 The readers take values from `read_exact_json`, where a number with a point or an exponent is a Decimal.
-They raise Misfit.
+They raise InvalidValue.
 """
 
 import math

@@ -8,7 +8,7 @@ from sidecar.codec.compact import compact_array, split_array
 from sidecar.codec.key_spelling import read_key, write_key
 from sidecar.codec.values import UNREADABLE, encode_each, expected, read_base64, read_json, unreadable
 from sidecar.core import Codec, Format, Side
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 
 class _Schemaless:
@@ -47,8 +47,8 @@ class _Text(_Schemaless):
                     raise expected("a string for the STRING format", read_json(item), advice)
                 else:
                     encoded.append(write_key(value))
-        except (Misfit, *UNREADABLE) as error:
-            misfit = error if isinstance(error, Misfit) else unreadable(error)
+        except (InvalidValue, *UNREADABLE) as error:
+            misfit = error if isinstance(error, InvalidValue) else unreadable(error)
             misfit.index = len(encoded)
             raise misfit from None
         return encoded

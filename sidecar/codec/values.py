@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 import msgspec
 from msgspec import Raw
 
-from sidecar.errors import Misfit, quote
+from sidecar.errors import InvalidValue, quote
 
 MAX_DEPTH = 200  # of a value or a schema
 
@@ -18,19 +18,19 @@ read_exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
 UNREADABLE = (msgspec.DecodeError, InvalidOperation, RecursionError)
 
 
-def unreadable(error: BaseException) -> Misfit:
+def unreadable(error: BaseException) -> InvalidValue:
     if isinstance(error, RecursionError):
-        return Misfit(f"nested too deeply; the limit is {MAX_DEPTH} levels")
-    return Misfit("holds a number too large to read")
+        return InvalidValue(f"nested too deeply; the limit is {MAX_DEPTH} levels")
+    return InvalidValue("holds a number too large to read")
 
 
 def encode_each(items: Sequence[Raw], encode: Callable[[Raw], bytes | None]) -> list[bytes | None]:
-    """Applies `encode` to each item, and tells a Misfit which item it came from."""
+    """Applies `encode` to each item, and tells a InvalidValue which item it came from."""
     encoded: list[bytes | None] = []
     try:
         encoded.extend(map(encode, items))
-    except (Misfit, *UNREADABLE) as error:
-        misfit = error if isinstance(error, Misfit) else unreadable(error)
+    except (InvalidValue, *UNREADABLE) as error:
+        misfit = error if isinstance(error, InvalidValue) else unreadable(error)
         misfit.index = len(encoded)
         raise misfit from None
     return encoded
@@ -52,8 +52,8 @@ def describe(value: object) -> str:
     return f"the number {digits[:40]}{'...' if len(digits) > 40 else ''}"
 
 
-def expected(what: str, value: object, advice: str = "") -> Misfit:
-    return Misfit(f"expected {what}, got {describe(value)}{'; ' if advice else ''}{advice}")
+def expected(what: str, value: object, advice: str = "") -> InvalidValue:
+    return InvalidValue(f"expected {what}, got {describe(value)}", remedy=advice)
 
 
 _URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")

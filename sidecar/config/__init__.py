@@ -5,53 +5,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from sidecar.config.access import AuthSettings, TlsSettings
+from sidecar.config.kafka import KafkaSettings as KafkaSettings
 from sidecar.config.pulsar import PulsarSettings
-from sidecar.config.section import Age, Count, Port, Seconds, Section
-from sidecar.core import Side, Strategy
-
-Framing = Literal["confluent", "fingerprint", "embedded", "auto"]
-FormatName = Literal["binary", "json", "string", "avro", "jsonschema", "protobuf"]
+from sidecar.config.registry import RegistrySettings as RegistrySettings
+from sidecar.config.section import Count, Port, Seconds, Section
+from sidecar.config.topics import TopicSettings as TopicSettings
 
 MIB = 1024 * 1024
-
-
-class TopicSettings(Section, frozen=True):
-    framing: Framing = "confluent"
-    key_format: Literal["binary", "json", "string"] | None = None
-    value_format: FormatName | None = None
-    allow_schemaless: bool = False
-    auto_register: bool = False
-    absent_value: Literal["refuse", "tombstone"] = "refuse"
-    unknown_fields: Literal["refuse", "ignore"] = "refuse"
-    bytes_encoding: Literal["base64", "avro"] | None = None
-    latest_max_age: Age = 0
-    key_latest_max_age: Age = 30
-    key_subject_strategy: Strategy = "topic_name"
-    value_subject_strategy: Strategy = "topic_name"
-
-    def strategy(self, side: Side) -> Strategy:
-        return self.key_subject_strategy if side == "key" else self.value_subject_strategy
-
-
-class KafkaSettings(Section, frozen=True):
-    servers: tuple[str, ...] = ()
-    delivery_timeout: Annotated[float, Meta(ge=1, le=600)] = 15  # outlasts a leader election
-    create_topics: bool = False
-    transactional_id_prefix: str = "sidecar"
-    properties: dict[str, str] = field(default_factory=dict)
-
-
-class RegistrySettings(Section, frozen=True):
-    url: str | None = None
-    context: str | None = None
-    username: str | None = None
-    password: str | None = None
-    token: str | None = None
-    token_file: str | None = None
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
-    timeout: Seconds = 5
 
 
 class ManagementSettings(Section, frozen=True):
@@ -60,6 +20,7 @@ class ManagementSettings(Section, frozen=True):
 
 
 class Limits(Section, frozen=True):
+    max_memory_bytes: Annotated[int, Meta(ge=100 * MIB)] = 200 * MIB
     max_body_bytes: Count = 16 * MIB
     max_records: Count = 10_000
     max_elements: Count = 500_000
@@ -71,6 +32,16 @@ class Limits(Section, frozen=True):
     body_timeout: Seconds = 30
     idle_timeout: Seconds = 120
     max_cached_schemas: Count = 1_000
+
+    @property
+    def max_encoded_bytes(self) -> int:
+        """Defaults and embedded schemas make records larger than their JSON."""
+        return 2 * self.max_body_bytes
+
+    @property
+    def schema_memory_bytes(self) -> int:
+        """The part of max_memory_bytes that cached and compiled schemas may take."""
+        return self.max_memory_bytes // 5
 
 
 class IdempotencySettings(Section, frozen=True):
@@ -109,7 +80,3 @@ class Settings(Section, frozen=True):
         if self.port is not None:
             return self.port
         return 9443 if self.tls.cert_file else 8082
-
-    @property
-    def delivery_timeout(self) -> float:
-        return self.pulsar.delivery_timeout if self.pulsar.url else self.kafka.delivery_timeout

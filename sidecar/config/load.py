@@ -12,7 +12,7 @@ import msgspec
 from msgspec import inspect
 
 from sidecar.config import Settings
-from sidecar.errors import ConfigError, quote, suggest
+from sidecar.errors import ConfigError, quote, sentence, suggest
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,10 @@ def _overrides(
             yield variables[variable], text.rstrip("\r\n"), variable
         else:
             # Not an error: Kubernetes sets such variables for any Service whose name starts with "sidecar".
-            log.warning("%s is not a setting and is ignored%s", variable, suggest(variable, variables))
+            log.warning(
+                "%s",
+                sentence((), f"{variable} is not a setting and is ignored", suggest(variable, variables)),
+            )
     for flag, value in flags.items():
         if value is not None:
             yield FLAGS[flag], str(value), f"--{flag.replace('_', '-')}"
@@ -174,10 +177,10 @@ def _typed(value: object, kind: inspect.Type, path: str) -> Any:
 
 def _advice(name: str, known: Collection[str]) -> str:
     if "." in name and "properties" in known:
-        return "; brokers go under kafka.servers, and librdkafka's settings under kafka.properties"
+        return "brokers go under kafka.servers, and librdkafka's settings under kafka.properties"
     if name.partition(".")[0] in known:
-        return "; put each part of the name on its own line, indented under the one before"
-    return suggest(name, known) or f"; the settings here are {', '.join(known)}"
+        return "put each part of the name on its own line, indented under the one before"
+    return suggest(name, known) or f"the settings here are {', '.join(known)}"
 
 
 def _typed_section(value: object, kind: inspect.StructType | inspect.DictType, path: str) -> Tree:
@@ -195,7 +198,7 @@ def _typed_section(value: object, kind: inspect.StructType | inspect.DictType, p
         else:
             fields = {field.name: field.type for field in kind.fields}
             if name not in fields:
-                raise ConfigError(f"{quote(member_path)} is not a setting{_advice(name, fields)}")
+                raise ConfigError(f"{quote(member_path)} is not a setting; {_advice(name, fields)}")
             member_kind = fields[name]
         if member is not None:
             section[name] = _typed(member, member_kind, member_path)

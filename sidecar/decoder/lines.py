@@ -5,11 +5,11 @@ from decimal import Decimal
 
 import msgspec
 
-from sidecar.brokers.stored import Stored
 from sidecar.core import Headers, Schema, Side
 from sidecar.decoder import Decoded, Decoder
 from sidecar.errors import Unavailable
 from sidecar.framing import SCHEMA_HEADERS
+from sidecar.stored import Stored
 
 _MAX_PLAIN_SCALE = 100  # past this many places, a decimal keeps its exponent
 

@@ -15,6 +15,7 @@ from sidecar.dialects.envelope import (
     read_schema_text,
 )
 from sidecar.dialects.results import error_code, outcome_name, summary
+from sidecar.dialects.statuses import STATUSES, combined_status
 from sidecar.errors import Cause, Refused, SidecarError, quote
 
 REPLY_TYPE = "application/vnd.kafka.v2+json"
@@ -34,7 +35,6 @@ _CODES = {
     Cause.UNKNOWN_SCHEMA: 42207,
     Cause.UNKNOWN_TOPIC: 40403,
     Cause.UNKNOWN_PARTITION: 40402,
-    Cause.BROKER_AUTHENTICATION: 40101,
     Cause.FORBIDDEN: 40301,
 }
 _NO_SCHEMA_CODES = {"key": 42201, "value": 42202}
@@ -111,7 +111,7 @@ class Produce:
             return Reply(200, _encode(answer | {"dryRun": True, "records": len(messages.values)}), REPLY_TYPE)
         if not receipt.stored:
             answer["stored"] = False
-        status = receipt.status
+        status = combined_status([receipt])
         if status != 200:
             worst = summary(receipt)
             code = _CODES.get(worst.cause, 0)
@@ -139,7 +139,7 @@ def status_and_code(error: SidecarError) -> tuple[int, int]:
         return 422, error.code
     if code := _CODES.get(error.cause):
         return code // 100, code
-    return error.cause.status, error.cause.status
+    return STATUSES[error.cause], STATUSES[error.cause]
 
 
 def read_partition(text: str) -> int:

@@ -234,12 +234,13 @@ def _milliseconds(timestamp: str | float, place: int) -> int:
     except msgspec.ValidationError:
         example = "RFC 3339 text with an offset, such as 2027-01-31T12:00:00Z"
         problem = f"expected {example}, got {quote(str(timestamp))}"
-        raise RefusedRecord(place, f".timestamp: {problem}", Cause.BAD_REQUEST) from None
+        raise RefusedRecord(place, f"{problem}", Cause.BAD_REQUEST, path=("timestamp",)) from None
     milliseconds: int = (moment - _EPOCH) // _MILLISECOND
     if not 0 < milliseconds <= MAX_TIMESTAMP:  # the producer would read 0 as "now"
         raise RefusedRecord(
             place,
-            f".timestamp: expected a time after the start of 1970, up to the year 9999, got {timestamp}",
+            f"expected a time after the start of 1970, up to the year 9999, got {timestamp}",
             Cause.BAD_REQUEST,
+            path=("timestamp",),
         )
     return milliseconds

@@ -1,6 +1,5 @@
 """What Confluent's v3 routes say of each record."""
 
-import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import repeat
@@ -12,7 +11,8 @@ from msgspec import Raw, Struct
 from sidecar.core import Batch, Failure, Format, Outcome, Receipt, Reply, Schema, SchemaRef
 from sidecar.dialects import confluent_v2
 from sidecar.dialects.results import error_code, outcome_name
-from sidecar.errors import Cause, RefusedRecord, SidecarError
+from sidecar.dialects.statuses import STATUSES, combined_status
+from sidecar.errors import Cause, RefusedRecord, SidecarError, sentence
 from sidecar.pipeline.independent import Group
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -20,7 +20,6 @@ _TYPES: dict[Format | None, Format] = {Format.AVRO_JSON: Format.JSON, Format.PRO
 _NOTHING_NAMED = SchemaRef()
 _NULL_SIZE = -1  # as Kafka's Java producer gives it
 _SIZES_KEPT = 512
-_DATA_PATH = re.compile(r"\.(key|value)\b")
 
 _encoder = msgspec.json.Encoder()
 
@@ -60,7 +59,7 @@ class OneRecord:
         group, receipt = self._group, outcomes[0].receipt
         if receipt and receipt.failures:
             report = _failed(receipt.failures[0])
-            return Reply(_status(report, receipt.status), _lines([report]))
+            return Reply(_status(report, combined_status([receipt])), _lines([report]))
         group.encoded = [(group.parts[0], outcomes[0].messages)]
         reports = _reports(self._cluster_id, group, receipt or Receipt([-1], [-1], {}))
         if receipt is None:
@@ -87,7 +86,7 @@ def batch_reply(cluster_id: str, ids: list[str], group: Group, receipt: Receipt)
 def refuse(error: SidecarError) -> Reply:
     """For a single record or a stream, where Confluent's code for a bad record is plain 400 or 422."""
     report = _refused(error)
-    return Reply(_status(report, error.cause.status), _lines([report]))
+    return Reply(_status(report, STATUSES[error.cause]), _lines([report]))
 
 
 def refuse_request(error: SidecarError) -> Reply:
@@ -183,10 +182,9 @@ def _refused(error: SidecarError) -> Failed:
         return _failed(Failure(error.cause, error.message))
     message = error.message
     if isinstance(error, RefusedRecord):
-        problem = error.problem
-        if named := _DATA_PATH.match(problem):
-            problem = f"{named[0]}.data{problem[named.end() :]}"
-        message = re.sub(r"^\.partition\b", "partition_id", problem).lstrip(".: ")
+        field, *rest = error.path or ("",)
+        path = {"key": ("key", "data"), "value": ("value", "data"), "partition": ("partition_id",), "": ()}
+        message = sentence((*path.get(str(field), (field,)), *rest), error.problem, error.remedy)
     status, code = confluent_v2.status_and_code(error)
     if status == 422 and code != 422:
         return Failed(422, f"Error: {code} : {message}")
@@ -195,7 +193,7 @@ def _refused(error: SidecarError) -> Failed:
 
 def _failed(failure: Failure) -> Failed:
     code = error_code(failure)
-    if failure.cause.status < 500:
+    if STATUSES[failure.cause] < 500:
         _, code = confluent_v2.status_and_code(SidecarError(failure.message, failure.cause))
     return Failed(code, failure.message, outcome_name(failure))
 

@@ -12,7 +12,7 @@ from msgspec import Meta, inspect
 
 from sidecar.codec.values import read_base64
 from sidecar.core import Format
-from sidecar.errors import Cause, Misfit, Refused, RefusedRecord, quote, suggest
+from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord, quote, suggest
 from sidecar.framing import RESERVED_HEADERS
 
 T = TypeVar("T")
@@ -52,8 +52,8 @@ _COUNT_FIRST_BYTES = 256 * 1024
 class Unprocessable(Refused):
     """Well-formed JSON that Confluent tells from other bad input, with a 422 and this code."""
 
-    def __init__(self, message: str, code: int = 422) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, code: int = 422, *, remedy: str = "") -> None:
+        super().__init__(message, remedy=remedy)
         self.code = code
 
 
@@ -108,7 +108,7 @@ class EnvelopeReader(Generic[T]):
         problem, path = located.groups() if located else (message, "")
         if unknown := _UNKNOWN_FIELD.fullmatch(problem):
             advice = self._advice(path, unknown[1][:100])
-            return Unprocessable(f"{path or 'the request'}: unknown field {quote(unknown[1])}{advice}")
+            return Unprocessable(f"{path or 'the request'}: unknown field {quote(unknown[1])}", remedy=advice)
         problem = re.sub(r"`([a-z| ]+)`", _spell_types, problem[:200]).replace("Object missing", "missing")
         return Refused(
             f"{path.replace('[...]', ' (each value)') or 'the request'}: {problem[0].lower()}{problem[1:]}"
@@ -131,10 +131,15 @@ def read_schema_text(raw: msgspec.Raw) -> str | None:
 
 def checked_header_name(name: str, index: int) -> str:
     if "\0" in name:  # librdkafka would cut the name there
-        raise RefusedRecord(index, f".headers: the name {quote(name)} holds a NUL", Cause.BAD_REQUEST)
+        raise RefusedRecord(
+            index, f"the name {quote(name)} holds a NUL", Cause.BAD_REQUEST, path=("headers",)
+        )
     if name.lower() in RESERVED_HEADERS:
         raise RefusedRecord(
-            index, f".headers: {quote(name)} is reserved for naming a record's schema", Cause.BAD_REQUEST
+            index,
+            f"{quote(name)} is reserved for naming a record's schema",
+            Cause.BAD_REQUEST,
+            path=("headers",),
         )
     return name
 
@@ -142,8 +147,8 @@ def checked_header_name(name: str, index: int) -> str:
 def base64_header(name: str, value: str | None, index: int) -> tuple[str, bytes | None]:
     try:
         return checked_header_name(name, index), None if value is None else read_base64(value)
-    except Misfit as misfit:
-        raise RefusedRecord(index, misfit.under(name).located(".headers")) from None
+    except InvalidValue as misfit:
+        raise misfit.in_record(index, "headers", name) from None
 
 
 def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:
@@ -153,9 +158,9 @@ def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:
             if timestamp not in (0, -1):
                 raise RefusedRecord(
                     index,
-                    ".timestamp: expected milliseconds since 1970, up to the year 9999, got "
-                    f"{str(timestamp)[:30]}",
+                    f"expected milliseconds since 1970, up to the year 9999, got {str(timestamp)[:30]}",
                     Cause.BAD_REQUEST,
+                    path=("timestamp",),
                 )
             timestamps[index] = None
     return timestamps
@@ -201,7 +206,7 @@ def _advice(envelope: inspect.Type, path: str, unknown: str) -> str:
     known = _fields_at(envelope, path)
     if not known:  # the field's own name held what reads as a path
         return ""
-    return suggest(unknown, known) or f"; the fields are {', '.join(known)}"
+    return suggest(unknown, known) or f"the fields are {', '.join(known)}"
 
 
 def _fields_at(kind: inspect.Type, path: str) -> list[str]:

@@ -18,7 +18,6 @@ from sidecar.core import (
     Receipt,
     Reply,
     SchemaRef,
-    combined_status,
 )
 from sidecar.dialects.correlation import HEADER_BYTES, fresh_headers
 from sidecar.dialects.envelope import (
@@ -32,6 +31,7 @@ from sidecar.dialects.envelope import (
     read_schema_text,
 )
 from sidecar.dialects.results import error_code, outcome_name, summary
+from sidecar.dialects.statuses import STATUSES, combined_status
 from sidecar.errors import Cause, Refused, SidecarError, quote
 
 MAX_BATCHES = 1000
@@ -111,7 +111,7 @@ class OneTopic:
 
     def reply(self, outcomes: list[Outcome]) -> Reply:
         receipt = outcomes[0].receipt
-        status = receipt.status if receipt else 200
+        status = combined_status([receipt]) if receipt else 200
         return Reply(status, _encode(_answer(outcomes[0], status)))
 
 
@@ -140,7 +140,8 @@ class SeveralTopics:
     def reply(self, outcomes: list[Outcome]) -> Reply:
         status = combined_status([outcome.receipt for outcome in outcomes if outcome.receipt])
         answers = [
-            _answer(outcome, outcome.receipt.status if outcome.receipt else 200) for outcome in outcomes
+            _answer(outcome, combined_status([outcome.receipt]) if outcome.receipt else 200)
+            for outcome in outcomes
         ]
         body: dict[str, Any] = {"batches": answers}
         if status != 200:
@@ -153,7 +154,9 @@ class SeveralTopics:
 
 
 def refuse(error: SidecarError) -> Reply:
-    return Reply(error.cause.status, _encode(_error_body(error.cause.status, error.cause, error.message)))
+    return Reply(
+        STATUSES[error.cause], _encode(_error_body(STATUSES[error.cause], error.cause, error.message))
+    )
 
 
 def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
@@ -285,7 +288,7 @@ def _failed(failure: Failure) -> dict[str, object]:
 
 
 def _error_body(status: int, cause: Cause, description: str) -> dict[str, Any]:
-    code, message = _CODES.get(cause) or (f"ERR90{cause.status}", cause.name)
+    code, message = _CODES.get(cause) or (f"ERR90{STATUSES[cause]}", cause.name)
     return {
         "statusCode": status,
         "code": code,

@@ -1,6 +1,7 @@
 """What every dialect says of a record that failed."""
 
 from sidecar.core import Failure, Receipt
+from sidecar.dialects.statuses import STATUSES
 from sidecar.errors import Cause
 
 _CODES = {
@@ -28,7 +29,7 @@ def summary(receipt: Receipt) -> Failure:
     if (
         len(receipt.failures) == total
         and len(set(receipt.failures.values())) == 1
-        and failure.cause.status != 400
+        and STATUSES[failure.cause] != 400
         and failure.cause is not Cause.TOO_LARGE
     ):
         return failure

@@ -3,16 +3,15 @@
 import asyncio
 import re
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable
 from itertools import accumulate, chain
 
 from msgspec import Raw
 
 from sidecar import metrics
 from sidecar.config import Settings
-from sidecar.core import ABSENT, NULL, Batch, Headers, Messages, Side
-from sidecar.errors import Cause, Misfit, Refused, RefusedRecord
-from sidecar.pipeline.writers import Question, Writer, Writers
+from sidecar.core import ABSENT, NULL, Batch, Broker, Headers, Messages, Side
+from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord
+from sidecar.serializers.writers import Question, Writer, Writers
 
 # Other requests get a turn between slices.
 SLICE_RECORDS = 500
@@ -24,12 +23,10 @@ _flatten = chain.from_iterable
 
 
 class Encoder:
-    def __init__(
-        self, settings: Settings, writers: Writers, check: Callable[[Messages], Awaitable[None]]
-    ) -> None:
+    def __init__(self, settings: Settings, writers: Writers, broker: Broker) -> None:
         self._settings = settings
         self._writers = writers
-        self._check = check
+        self._broker = broker
         self._max_size = GROWTH_LIMIT * settings.limits.max_body_bytes
 
     async def encode(
@@ -54,7 +51,7 @@ class Encoder:
             (value_writer and value_writer.unregistered) or (key_writer and key_writer.unregistered)
         ):
             # A new version changes latest for everyone, so it waits until the request is known to be good.
-            await self._check(messages)
+            await self._broker.check(messages)
             return await self.encode(batch, register=True)
         if value_writer is not None:
             messages.value_schema = value_writer.schema
@@ -75,7 +72,7 @@ class Encoder:
         if self._settings.topic(batch.topic).absent_value == "refuse":
             raise RefusedRecord(
                 batch.values.index(ABSENT),
-                ': there is no "value"; send "value": null for a tombstone, '
+                'there is no "value"; send "value": null for a tombstone, '
                 f"or set topics.{batch.topic}.absent_value: tombstone",
                 Cause.BAD_REQUEST,
             )
@@ -101,7 +98,7 @@ class Encoder:
             metrics.cache_lookups["hit",] += 1
         else:
             # A mistyped topic has no schema either, and must not make us ask and watch for one.
-            await self._check(Messages(batch.topic, [], []))
+            await self._broker.require_topic(batch.topic)
             writer = await self._writers.choose(question, register=register)
         start = size = 0
         while True:
@@ -112,10 +109,10 @@ class Encoder:
                     self._refuse_if_sprawling(items[start], start, side)
             try:
                 piece = writer.codec.encode(items[start:end], writer.prefix)
-            except Misfit as misfit:
+            except InvalidValue as misfit:
                 fresh = await self._writers.choose(question, fresh=True) if writer.aged else writer
                 if fresh.schema == writer.schema:
-                    raise RefusedRecord(start + misfit.index, misfit.located(f".{side}")) from None
+                    raise misfit.in_record(start + misfit.index, side) from None
                 writer, start, size = fresh, 0, 0
                 encoded.clear()
                 continue
@@ -137,8 +134,9 @@ class Encoder:
         if len(item) > limit and _elements(bytes(item)) > limit and _elements(_STRING.sub(b"", item)) > limit:
             raise RefusedRecord(
                 index,
-                f".{side}: it has over {limit} elements and members (limits.max_elements); split it up",
+                f"it has over {limit} elements and members (limits.max_elements); split it up",
                 Cause.TOO_LARGE,
+                path=(side,),
             )
 
     def _too_large(self) -> Refused:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sidecar.config import Settings
 from sidecar.core import NULL, Batch, Failure, Messages, Receipt, Schema, Side
-from sidecar.errors import Cause, Misfit, Refused, RefusedRecord, SidecarError
+from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord, SidecarError
 from sidecar.pipeline.encode import GROWTH_LIMIT, SLICE_RECORDS
 from sidecar.pipeline.produce import Pipeline
 
@@ -63,7 +63,7 @@ class Independent:
     def __init__(self, settings: Settings, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._max_size = GROWTH_LIMIT * settings.limits.max_body_bytes
-        self._mixes_schemas = not settings.pulsar.url  # Pulsar binds a schema to a producer
+        self._mixes_schemas = not pipeline.broker.one_schema_per_send
 
     async def encode(self, group: Group) -> None:
         size = 0
@@ -128,8 +128,8 @@ class Independent:
             for index, (place, item) in enumerate(zip(part.places, items, strict=True), 1):
                 try:
                     writer.codec.encode([item], writer.prefix)
-                except Misfit as misfit:
-                    errors.setdefault(place, RefusedRecord(place, misfit.located(f".{side}")))
+                except InvalidValue as misfit:
+                    errors.setdefault(place, misfit.in_record(place, side))
                 if not index % SLICE_RECORDS:
                     await asyncio.sleep(0)
 

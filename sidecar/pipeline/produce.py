@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from sidecar import metrics
 from sidecar.config import Settings
 from sidecar.core import NULL, OVERTAKEN, Batch, Broker, Failure, Messages, Outcome, Receipt
-from sidecar.errors import Cause, SidecarError
+from sidecar.errors import Cause, SidecarError, StaleSchema
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity, Claim
 from sidecar.pipeline.encode import Encoder
-from sidecar.pipeline.writers import Question, Writer, Writers
 from sidecar.schemas.cache import SchemaCache
+from sidecar.serializers.choice import Chooser
+from sidecar.serializers.writers import Question, Writer, Writers
 from sidecar.tasks import spawn
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,14 @@ MAX_TOPIC_LABELS = 1000
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, cache: SchemaCache, broker: Broker) -> None:
+    def __init__(
+        self, settings: Settings, cache: SchemaCache, broker: Broker, chooser: type[Chooser] = Chooser
+    ) -> None:
         self.cache = cache
         self.broker = broker
         self.capacity = Capacity(settings.limits)
-        self.writers = Writers(settings, cache)
-        self.encoder = Encoder(settings, self.writers, broker.check)
+        self.writers = Writers(settings, cache, chooser)
+        self.encoder = Encoder(settings, self.writers, broker)
         # Each is told what became of every sending.
         self.observers: list[Callable[[Messages, Receipt], None]] = []
         if settings.audit.target != "none":
@@ -68,7 +71,11 @@ class Pipeline:
         return [Outcome(messages, None) for messages in prepared]
 
     async def send(self, messages: Messages, queued: Callable[[], None] | None = None) -> Outcome:
-        return self._observed(messages, await self.broker.send(messages, queued))
+        try:
+            return self._observed(messages, await self.broker.send(messages, queued))
+        except StaleSchema:
+            self.writers.flush()
+            raise
 
     async def send_all(self, prepared: list[Messages], *, atomic: bool) -> list[Outcome]:
         if atomic:
@@ -112,7 +119,7 @@ class Pipeline:
                 continue
             failed = receipt.unwritten()
             overtaken = receipt.overtaken() & failed
-            receipt.failures |= {i: OVERTAKEN for i in overtaken if receipt.failures[i].cause.status >= 500}
+            receipt.failures |= {i: OVERTAKEN for i in overtaken if receipt.failures[i].cause.transient}
             if indexes := sorted(failed - overtaken):
                 outcome = await self._send_after(None, messages.only(indexes))
                 assert outcome.receipt is not None
@@ -143,7 +150,7 @@ class Pipeline:
         metrics.records[topic, "written"] += len(receipt.offsets) - len(receipt.failures)
         if receipt.failures:
             for cause, count in Counter(failure.cause for failure in receipt.failures.values()).items():
-                metrics.records[topic, cause.label] += count
+                metrics.records[topic, cause.value] += count
         for observe in self.observers:
             observe(messages, receipt)
         return Outcome(messages, receipt)

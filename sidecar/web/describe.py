@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from sidecar import codec
 from sidecar.config import Settings, TopicSettings
-from sidecar.core import SCHEMALESS, Format, Messages, Reply, Rules, Schema, Side
+from sidecar.core import SCHEMALESS, Format, Reply, Rules, Schema, Side
 from sidecar.dialects.light4j import OneTopic
 from sidecar.errors import Refused
 from sidecar.pipeline.produce import Pipeline
+from sidecar.samples import compile_sampler
 
 _ATTEMPTS = 20
 _SCHEMALESS_VALUES = {Format.JSON: {"hello": "world"}, Format.STRING: "hello", Format.BINARY: "aGVsbG8="}
@@ -21,7 +21,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 async def describe_topic(settings: Settings, pipeline: Pipeline, topic: str) -> Reply:
-    await pipeline.broker.check(Messages(topic, [], []))
+    await pipeline.broker.require_topic(topic)
     schemas: dict[Side, Schema | None] = {}
     for side in ("key", "value"):
         subject = pipeline.cache.subject(topic, side)
@@ -67,9 +67,7 @@ async def _example(
                 request[f"{side}SchemaSubject"] = schema.subject
         if schema is not None and schema.format not in SCHEMALESS:
             rules = Rules(bytes_encoding="base64")
-            samplers[side] = await asyncio.to_thread(
-                codec.for_format(schema.format).compile_sampler, schema, rules
-            )
+            samplers[side] = await asyncio.to_thread(compile_sampler, schema, rules)
             if schema.format in (Format.AVRO, Format.AVRO_JSON) and _mentions_bytes(schema):
                 request["bytesEncoding"] = "base64"
         elif side == "value":

@@ -54,7 +54,7 @@ class Producing:
                 attempt = partial(self._attempt, dialect, batches, target.switches, claim)
                 return await self._idempotency.run(_scoped(key, caller), digest, attempt)
             except SidecarError as error:
-                if error.cause is not Cause.UNAVAILABLE:
+                if error.cause not in (Cause.UNAVAILABLE, Cause.BROKER_AUTHENTICATION):
                     raise
                 failure = Failure(error.cause, error.message)
                 return dialect.reply(

@@ -5,7 +5,7 @@ from time import monotonic, time
 from aiohttp import web
 
 from sidecar.config import Settings
-from sidecar.core import Messages, Reply
+from sidecar.core import Reply
 from sidecar.dialects.confluent_v3 import grouped, read_entries
 from sidecar.dialects.confluent_v3_reports import OneRecord, batch_reply
 from sidecar.errors import Cause, Refused, Unavailable
@@ -49,7 +49,7 @@ class Records:
             if not inbox.ended or inbox.error or sum(len(arrival.items) for arrival in arrivals) > 1:
                 if single_only:
                     raise inbox.error or _not_offered(single_only, "a stream")
-                await broker.check(Messages(topic, [], []))
+                await broker.require_topic(topic)
                 return await Stream(self._shared, request, caller, inbox, cluster_id, topic).run(arrivals)
         finally:
             inbox.close()
@@ -71,7 +71,7 @@ class Records:
             if batches := [part.batch for part in group.parts]:
                 self._access.allow_batches(caller, batches)
                 carry_trace(request.headers, batches)
-            await broker.check(Messages(topic, [], []))
+            await broker.require_topic(topic)
             await self._independent.encode(group)
             claim.grow(group.size, group.count)
             return batch_reply(cluster_id, ids, group, await self._independent.send(group))

@@ -92,7 +92,7 @@ def _read_switches(query: str, route: Route) -> frozenset[str]:
         switch = next((s for s in _SWITCHES if s.lower() == re.sub("[-_]", "", name.lower())), None)
         if switch is None:
             if advice := suggest(name, _SWITCHES):
-                raise Refused(f"unknown query parameter {quote(name)}{advice}")
+                raise Refused(f"unknown query parameter {quote(name)}", remedy=advice)
         elif value.lower() in ("true", "1", "yes", ""):
             if switch not in route.switches:
                 raise Refused(f"{switch} is not offered on this route")

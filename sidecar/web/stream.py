@@ -84,7 +84,11 @@ class Stream:
             ending = SidecarError(problem, Cause.INTERNAL)
         if ending is not None:
             if ending.cause is not Cause.INTERNAL:
-                ending.message += "; the stream ends here, and no record from here on was written"
+                ending = SidecarError(
+                    ending.message,
+                    ending.cause,
+                    remedy="the stream ends here, and no record from here on was written",
+                )
             self._outbox.put(reports.refuse(ending).body)
         discarding = asyncio.create_task(self._inbox.discard_rest())
         try:

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from sidecar.codec import avro_json
 from sidecar.core import Format, Rules, Schema
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 UUID = "0f8e2c1a-5b7d-4c3e-9a10-abcdef012345"
 
@@ -64,7 +64,7 @@ def test_defaults_are_filled_and_null_is_a_tombstone():
 @pytest.mark.parametrize(("item", "says"), [('"NaN"', "finite"), ("true", "expected")])
 def test_a_refusal_names_its_place(item, says):
     codec = codec_of({"type": "map", "values": {"type": "array", "items": "double"}})
-    with pytest.raises(Misfit, match=says) as refused:
+    with pytest.raises(InvalidValue, match=says) as refused:
         codec.encode([Raw(b'{"v":{}}'), Raw(f'{{"v":{{"k":[1,{item}]}}}}')], b"")
     assert (refused.value.index, refused.value.path) == (1, ["v", "k", 1])
 
@@ -76,7 +76,7 @@ def test_defaults_that_double_at_each_level_are_cut_short():
             {"name": name * 500, "type": of, "default": {}} for name, of in (("a", type), ("b", type["name"]))
         ]
         type = {"type": "record", "name": f"L{level}", "fields": fields}
-    with pytest.raises(Misfit, match="with defaults filled in"):
+    with pytest.raises(InvalidValue, match="with defaults filled in"):
         written(codec_of(type), "{}")
 
 

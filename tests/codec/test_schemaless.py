@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from sidecar.codec.schemaless import codec_for
 from sidecar.core import Format
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 from tests.codec.json_texts import json_texts, parse_exactly
 
 CODECS = [
@@ -31,7 +31,7 @@ def test_null_is_absent_and_empty_is_not(format, side):
 
 @pytest.mark.parametrize(("format", "side"), [*CODECS, (None, "key")])
 def test_absurd_nesting_is_refused_with_its_index(format, side):
-    with pytest.raises(Misfit, match="nested too deeply") as refusal:
+    with pytest.raises(InvalidValue, match="nested too deeply") as refusal:
         encode(format, side, '"QQ=="', "[" * 5000 + "]" * 5000)
     assert refusal.value.index == 1
 
@@ -45,7 +45,7 @@ def test_binary_reads_either_base64_alphabet(content):
 
 @pytest.mark.parametrize("text", ['"not base64!"', '"Q"', '"é"', "12", "[65]"])
 def test_binary_refuses_what_is_not_base64(text):
-    with pytest.raises(Misfit, match="expected a base64 string") as refusal:
+    with pytest.raises(InvalidValue, match="expected a base64 string") as refusal:
         encode(Format.BINARY, "value", '"QQ=="', text)
     assert refusal.value.index == 1
 
@@ -62,7 +62,9 @@ def test_a_string_is_written_as_its_text(text, escaped):
     [("12", "the number 12"), ("1.5", "the number 1.5"), ("false", "false"), ("{}", "an object")],
 )
 def test_string_refuses_other_types_with_the_way_out(text, came):
-    with pytest.raises(Misfit, match=f"got {came}; put it in quotes, or use the JSON format") as refusal:
+    with pytest.raises(
+        InvalidValue, match=f"got {came}; put it in quotes, or use the JSON format"
+    ) as refusal:
         encode(Format.STRING, "key", '"a"', "null", text)
     assert refusal.value.index == 2
 
@@ -101,7 +103,7 @@ def test_a_key_keeps_the_digits_that_a_double_would_lose():
 
 @pytest.mark.parametrize("text", ["1" * 5000, "1e" + "9" * 30])
 def test_an_absurd_number_in_a_key_is_refused(text):
-    with pytest.raises(Misfit, match="number too large"):
+    with pytest.raises(InvalidValue, match="number too large"):
         encode(None, "key", text)
 
 

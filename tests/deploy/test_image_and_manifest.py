@@ -66,7 +66,7 @@ def test_the_manifest_agrees_with_the_image_and_its_own_settings(image):
     assert (
         POD["containers"][0]["env"][0]["value"] == f"http://{settings.host}:{settings.listen_port}/producers"
     )
-    assert POD["terminationGracePeriodSeconds"] > settings.delivery_timeout + DRAIN_GRACE
+    assert POD["terminationGracePeriodSeconds"] > settings.kafka.delivery_timeout + DRAIN_GRACE
     security = SIDECAR["securityContext"]
     assert image.user == f"{security['runAsUser']}:{security['runAsGroup']}" != "0:0"
     assert "emptyDir" in VOLUMES["/tmp"]

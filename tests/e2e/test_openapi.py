@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
 
+from sidecar.backends.kafka.backend import KafkaNames
 from sidecar.config import Settings
 from sidecar.pipeline.produce import Pipeline
 from sidecar.schemas.cache import SchemaCache
@@ -34,7 +35,7 @@ async def test_the_document_lists_exactly_the_routes_and_switches_that_exist(doc
 
     config = Settings()
     routes = produce_routes(
-        config, Pipeline(config, SchemaCache(None, SchemaFolder()), Unused()), Access(config)
+        config, Pipeline(config, SchemaCache(None, SchemaFolder()), Unused()), Access(config, KafkaNames())
     )
     assert {
         (method.upper(), path): (switches(operation), operation.get("security") == [])

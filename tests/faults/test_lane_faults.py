@@ -5,15 +5,16 @@ import gc
 import weakref
 from types import SimpleNamespace
 
-from sidecar.brokers.kafka.broker import KafkaBroker
+from sidecar.backends.kafka.broker import KafkaBroker
 from sidecar.config import KafkaSettings
 from sidecar.core import Messages
+from sidecar.dialects.statuses import combined_status
 
 
 async def test_a_success_without_an_offset_is_not_a_200(kafka):
     topic, broker = kafka.create_topic(), KafkaBroker(KafkaSettings(servers=(kafka.servers,)))
     messages = Messages(topic, [b"key"], [b"value"])
-    assert (await broker.send(messages)).status == 200
+    assert combined_status([await broker.send(messages)]) == 200
 
     def produce(topic, value, key, partition, report, *_):
         presumed = SimpleNamespace(partition=lambda: 0, offset=lambda: None)
@@ -21,7 +22,7 @@ async def test_a_success_without_an_offset_is_not_a_200(kafka):
 
     [lane] = broker._open
     lane.producer = SimpleNamespace(produce=produce, purge=lane.producer.purge)
-    assert (await broker.send(messages)).status == 504
+    assert combined_status([await broker.send(messages)]) == 504
     await broker.close()
 
 
@@ -32,7 +33,7 @@ async def test_a_stalled_producer_is_freed_without_waiting_for_a_collection(kafk
     await broker.start()
     async with asyncio.timeout(60):
         queued = asyncio.Event()
-        while (await broker.send(messages, queued.set)).status != 200:
+        while combined_status([await broker.send(messages, queued.set)]) != 200:
             pass
         gc.disable()
         try:
@@ -41,7 +42,7 @@ async def test_a_stalled_producer_is_freed_without_waiting_for_a_collection(kafk
             sending = asyncio.create_task(broker.send(messages, queued.set))
             await queued.wait()
             [stalled] = [weakref.ref(lane) for lane in broker._open if lane.flights]
-            assert (await sending).status == 504
+            assert combined_status([await sending]) == 504
             while stalled() is not None:
                 await asyncio.sleep(0.1)
         finally:

@@ -26,6 +26,9 @@ class Services:
             raise self.answer
         return self.answer
 
+    async def require_topic(self, name):
+        pass
+
     async def check(self, messages):
         pass
 

@@ -1,5 +1,6 @@
 from sidecar.config import Settings
-from sidecar.core import Failure, Messages, Receipt, combined_status
+from sidecar.core import Failure, Messages, Receipt
+from sidecar.dialects.statuses import combined_status
 from sidecar.errors import Cause
 from sidecar.pipeline.produce import Pipeline
 from sidecar.schemas.cache import SchemaCache

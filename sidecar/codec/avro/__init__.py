@@ -1,15 +1,14 @@
-"""Avro: a generated encoder, a decoder, a sampler, and a schema's self-contained forms."""
+"""Avro: a generated encoder, a decoder, and a schema's self-contained forms."""
 
 from collections.abc import Callable
 from functools import partial
-from random import Random
 
 from sidecar.codec.avro.encoder import AvroCodec
 from sidecar.codec.avro.parse import parse
 from sidecar.codec.avro.text import fingerprint, meaning, standalone_text
 from sidecar.core import Codec, Rules, Schema
 
-__all__ = ["compile_codec", "compile_decoder", "compile_sampler", "fingerprint", "meaning", "standalone_text"]
+__all__ = ["compile_codec", "compile_decoder", "fingerprint", "meaning", "standalone_text"]
 
 
 def compile_codec(schema: Schema, rules: Rules) -> Codec:
@@ -23,9 +22,3 @@ def compile_decoder(
     from sidecar.codec.avro.decoder import decode
 
     return partial(decode, parse(schema), bare_bytes)
-
-
-def compile_sampler(schema: Schema, rules: Rules) -> Callable[[Random], object]:
-    from sidecar.codec.avro.sampler import sample
-
-    return partial(sample, parse(schema), rules)

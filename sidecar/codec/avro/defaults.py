@@ -7,7 +7,7 @@ from sidecar.codec import scalars
 from sidecar.codec.avro.leaves import code_points, is_decimal_text, pack_double, pack_float
 from sidecar.codec.avro.model import MISSING, Field, Node
 from sidecar.codec.values import UNREADABLE, expected
-from sidecar.errors import BadSchema, Misfit
+from sidecar.errors import BadSchema, InvalidValue
 from sidecar.varints import with_length, write_long
 
 MAX_DEFAULT_BYTES = 8 * 2**20  # of all a schema's defaults together
@@ -28,7 +28,7 @@ class Defaults:
                 self._written[field] = self._write(
                     field.type, None if field.default is MISSING else field.default
                 )
-            except (Misfit, *UNREADABLE):
+            except (InvalidValue, *UNREADABLE):
                 return None
         return self._written[field]
 
@@ -69,7 +69,7 @@ class Defaults:
                 for index, branch in enumerate(node.children):
                     try:
                         return self._join([write_long(index), self._write(branch, value)])
-                    except Misfit:
+                    except InvalidValue:
                         continue
         raise expected(node.kind, value)
 
@@ -79,7 +79,7 @@ class Defaults:
         self._spend(0)
         written = self.of(field)
         if written is None:
-            raise Misfit("missing", field.name)
+            raise InvalidValue("missing", field.name)
         return written
 
     def _block(self, items: list[bytes]) -> bytes:

@@ -110,7 +110,7 @@ class Emitter:
             return
         with self.source.block("try"):
             yield
-        self.source.line(f"except Misfit as misfit: raise misfit.under({step})")
+        self.source.line(f"except InvalidValue as misfit: raise misfit.under({step})")
 
     def _record(self, node: Node, value: str, shape: Shape | None) -> list[str]:
         source = self.source
@@ -173,7 +173,7 @@ class Emitter:
         with source.block("else"):
             default = self._defaults.of(field)
             if default is None:
-                source.line(f"raise Misfit({_BAD_DEFAULT!r})")
+                source.line(f"raise InvalidValue({_BAD_DEFAULT!r})")
                 return names
             if counted:
                 source.line(f"state.filled_bytes += {len(default) + _FILL_PER_FIELD}")

@@ -9,7 +9,7 @@ from sidecar.codec.avro.model import Node
 from sidecar.codec.source import Source
 from sidecar.codec.values import expected
 from sidecar.core import BytesEncoding
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 EMPTY = "b''"
 
@@ -27,7 +27,7 @@ HELPERS = {
     "not_a_uuid": leaves.not_a_uuid,
     "not_a_symbol": misfits.not_a_symbol,
     "expected": expected,
-    "Misfit": Misfit,
+    "InvalidValue": InvalidValue,
 }
 
 # How many table look-ups the usual values of each type take. The first covers 13 bits, the others 14.
@@ -114,7 +114,9 @@ class LeafEmitter:
         if known is not float:
             return [self._assign(f"write_float({value})")]
         part = self._assign(f"narrow({value})")
-        self._require(part, "Misfit('needs its digits')")  # the record is then read again, with no shape
+        self._require(
+            part, "InvalidValue('needs its digits')"
+        )  # the record is then read again, with no shape
         return [part]
 
     def _enum(self, node: Node, value: str, known: type | None) -> list[str]:

@@ -15,11 +15,11 @@ from sidecar.codec.avro.shapes import Shape, Shapes
 from sidecar.codec.avro.state import State
 from sidecar.codec.values import UNREADABLE, unreadable
 from sidecar.core import Rules
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 from sidecar.varints import without_length
 
 _Loop = Callable[[Sequence[Raw], bytes, list[bytes | None], State], None]
-_STOPPED = (Misfit, *UNREADABLE)
+_STOPPED = (InvalidValue, *UNREADABLE)
 
 
 class AvroCodec:
@@ -53,7 +53,7 @@ class AvroCodec:
                 self._write_plain(items[len(encoded) :], prefix, encoded, state)
             except _STOPPED as error:
                 raise finished(
-                    error if isinstance(error, Misfit) else unreadable(error), len(encoded)
+                    error if isinstance(error, InvalidValue) else unreadable(error), len(encoded)
                 ) from None
         if self._is_bytes and prefix.startswith(b"\x00"):  # Confluent's serializers leave out the length
             return [written and prefix + without_length(written[len(prefix) :]) for written in encoded]

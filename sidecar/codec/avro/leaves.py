@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any
 
 from sidecar.codec import scalars
-from sidecar.codec.avro.misfits import Decisive
+from sidecar.codec.avro.misfits import FatalValueError
 from sidecar.codec.avro.model import Node
 from sidecar.codec.values import expected, read_base64
 from sidecar.core import BytesEncoding
-from sidecar.errors import BadSchema, Misfit, quote
+from sidecar.errors import BadSchema, InvalidValue, quote
 from sidecar.varints import SMALL, with_length, write_long
 
 Leaf = Callable[[Any], bytes]
@@ -113,7 +113,7 @@ def bytes_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
     def write(value: Any) -> bytes:
         if encoding is None and type(value) is str and _could_be_base64(value):
             advice = f'it could be base64 or a byte for each character; {_SET_ENCODING} to "base64" or "avro"'
-            raise Decisive(expected(what, value, advice).problem)
+            raise FatalValueError(expected(what, value).problem, remedy=advice)
         content = read_base64(value) if encoding == "base64" else code_points(value, what)
         if not fixed:
             return with_length(content)
@@ -124,7 +124,7 @@ def bytes_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
     return write
 
 
-def not_a_uuid(value: object) -> Misfit:
+def not_a_uuid(value: object) -> InvalidValue:
     return expected("a uuid", value, 'write it like "0f8e2c1a-5b7d-4c3e-9a10-abcdef012345"')
 
 
@@ -145,7 +145,7 @@ def _could_be_base64(text: str) -> bool:
         return False
     try:
         read_base64(text)
-    except Misfit:
+    except InvalidValue:
         return False
     return True
 
@@ -174,7 +174,7 @@ def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
     def read_string(value: str) -> int:
         if encoding is None:
             advice = f'send a number, or {_SET_ENCODING} to "base64" for decimal text or "avro" for bytes'
-            raise Decisive(expected(what, value, advice).problem)
+            raise FatalValueError(expected(what, value).problem, remedy=advice)
         if encoding == "base64":
             if not is_decimal_text(value):
                 raise expected(what, value, 'write it like "12.5"')
@@ -184,7 +184,7 @@ def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
                 "as Avro's JSON encoding these would be the bytes of another number; send a number, or set "
                 'bytes_encoding for the topic to "base64" for decimal text or "avro" for bytes'
             )
-            raise Decisive(expected(what, value, advice).problem)
+            raise FatalValueError(expected(what, value).problem, remedy=advice)
         content = code_points(value, what)
         unscaled = int.from_bytes(content, signed=True)
         if not content or (fixed and len(content) != size) or not -limit < unscaled < limit:

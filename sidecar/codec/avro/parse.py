@@ -96,7 +96,9 @@ class _Parser:
         node = self._named.get(qualified.removeprefix(".")) or self._named.get(name)
         if node is None:
             hint = suggest(name, [*PRIMITIVES, *self._named])
-            raise BadSchema(f"unknown type {quote(name)}{hint or '; define it first, or add a reference'}")
+            raise BadSchema(
+                f"unknown type {quote(name)}", remedy=hint or "define it first, or add a reference"
+            )
         return node
 
     def _union(self, branches: list[Node]) -> Node:

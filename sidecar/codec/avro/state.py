@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from sidecar.codec.avro.misfits import Decisive
-from sidecar.errors import Misfit
+from sidecar.codec.avro.misfits import FatalValueError
+from sidecar.errors import InvalidValue
 
 MAX_FILLED_BYTES = 32 * 2**20
 
@@ -13,13 +13,13 @@ class State:
     # Class attributes, so that making one for each call costs next to nothing.
     filled_bytes = 0
     # While a union tries more than one branch: what each union inside made of each value.
-    outcomes: dict[tuple[object, int], bytes | Misfit] | None = None
+    outcomes: dict[tuple[object, int], bytes | InvalidValue] | None = None
 
     def fill(self, size: int) -> None:
         """Counts defaults, with which a small request could otherwise fill the memory."""
         self.filled_bytes += size
         if self.filled_bytes > MAX_FILLED_BYTES:
-            raise Decisive(
+            raise FatalValueError(
                 f"the defaults of missing fields would add too much to this request (the limit is about "
                 f"{MAX_FILLED_BYTES >> 20} MiB); send fewer records at a time"
             )

@@ -7,11 +7,11 @@ from typing import Any
 
 from sidecar.codec import scalars
 from sidecar.codec.avro.leaves import exact
-from sidecar.codec.avro.misfits import Decisive, listing, misspelt
+from sidecar.codec.avro.misfits import FatalValueError, listing, misspelt
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.state import State, Writer
 from sidecar.codec.values import expected
-from sidecar.errors import Misfit, quote, suggest
+from sidecar.errors import InvalidValue, quote, suggest
 from sidecar.varints import write_long
 
 # The types that each kind holds as they are; bytes is the text of a number with a point or an exponent.
@@ -107,7 +107,7 @@ class Chooser:
             if branch := self._sure_tags.get(tag):
                 try:
                     return branch.index + branch.write(value[tag], state, depth)
-                except Misfit as misfit:
+                except InvalidValue as misfit:
                     raise misfit.under(tag) from None
         outcomes = state.outcomes
         if outcomes is None:
@@ -117,7 +117,7 @@ class Chooser:
         if key not in outcomes:
             try:
                 outcomes[key] = self._write_object(value, state, depth)
-            except Misfit as misfit:
+            except InvalidValue as misfit:
                 outcomes[key] = misfit.with_traceback(None)
         outcome = outcomes[key]
         if isinstance(outcome, bytes):
@@ -127,13 +127,13 @@ class Chooser:
         raise again
 
     def _write_plain(self, value: Any, state: State, depth: int) -> bytes:
-        first: Misfit | None = None
+        first: InvalidValue | None = None
         for branch in self._candidates(value):
             try:
                 return branch.index + branch.write(value, state, depth)
-            except Decisive:
+            except FatalValueError:
                 raise
-            except Misfit as misfit:
+            except InvalidValue as misfit:
                 first = first or misfit
         if only := only_branch(self._union):
             self._tags[only.tag][0].write(value, state, depth)  # its own refusal says the most
@@ -178,20 +178,20 @@ class Chooser:
     def _try_each(
         self, value: dict[str, Any], tagged: Sequence[_Branch], plain: list[_Branch], state: State, depth: int
     ) -> bytes:
-        refusals: list[Misfit] = []
+        refusals: list[InvalidValue] = []
         for branches, tag in ((tagged, next(iter(value), None)), (plain, None)):
             fits: list[tuple[str, bytes]] = []
             for branch in branches:
                 try:
                     written = branch.write(value if tag is None else value[tag], state, depth)
                     fits.append((branch.node.tag, branch.index + written))
-                except Misfit as misfit:
+                except InvalidValue as misfit:
                     refusals.append(misfit if tag is None else misfit.under(tag))
-                    if isinstance(misfit, Decisive):
+                    if isinstance(misfit, FatalValueError):
                         raise
             if len(fits) > 1:
                 names = [name for name, _ in fits]
-                raise Decisive(
+                raise FatalValueError(
                     f"{'the object' if tag is None else f'the tag {quote(tag)}'} fits more than one branch "
                     f"of the union: {listing(names)}; say which with a tag, like {{{quote(names[0])}: ...}}"
                 )
@@ -204,24 +204,24 @@ class Chooser:
             else self._explain(value, state, depth)
         )
 
-    def _explain(self, value: dict[str, Any], state: State, depth: int) -> Misfit:
+    def _explain(self, value: dict[str, Any], state: State, depth: int) -> InvalidValue:
         """No branch has this object's members, so the refusal is that of the nearest record."""
         nearest = max(self._objects, key=lambda branch: len(value.keys() & branch.names), default=None)
         wrapper = len(value) == 1 and isinstance(next(iter(value.values())), dict)
         if nearest and (value.keys() & nearest.names or (len(self._objects) == 1 and not wrapper)):
             try:
                 nearest.write(value, state, depth)
-            except Misfit as refusal:
+            except InvalidValue as refusal:
                 return refusal
         if len(value) != 1:
             return self._fits_none(value)
         [key] = value
-        misfit = Misfit(
+        misfit = InvalidValue(
             f"expected {self._choices()}, got an object whose key {quote(key)} names none of them"
         )
         return misspelt(misfit, lambda: suggest(key, self._tags))
 
-    def _fits_none(self, value: object) -> Misfit:
+    def _fits_none(self, value: object) -> InvalidValue:
         return expected(self._choices(), value)
 
     def _choices(self) -> str:
@@ -232,7 +232,7 @@ def _holds(kind: str, number: int | Decimal) -> bool:
     """Whether a reader would get this number back. A double holds 0.1, since that is how it prints."""
     try:
         nearest = scalars.read_float(number) if kind == "float" else scalars.read_double(number)
-    except Misfit:
+    except InvalidValue:
         return False
     if kind == "double" and type(number) is Decimal and number == Decimal(repr(nearest)):
         return True

@@ -1,19 +1,17 @@
 """JSON Schema: the payload is the JSON that was sent, once it is known to fit."""
 
 from collections.abc import Callable
-from random import Random
 
 from sidecar.codec.json_schema.codec import JsonSchemaCodec
 from sidecar.codec.json_schema.limits import check_limits
 from sidecar.codec.json_schema.nodes import Node
 from sidecar.codec.json_schema.reader import read_schema
-from sidecar.codec.json_schema.validator import compile_batch_validator
 from sidecar.codec.values import UNREADABLE, read_exact_json
 from sidecar.core import Codec, Rules, Schema
 
 
 def compile_codec(schema: Schema, rules: Rules) -> Codec:
-    return JsonSchemaCodec(_load(schema), key=rules.key)
+    return JsonSchemaCodec(load(schema), key=rules.key)
 
 
 def compile_decoder(schema: Schema, message_indexes: tuple[int, ...]) -> Callable[[bytes], object]:
@@ -21,15 +19,7 @@ def compile_decoder(schema: Schema, message_indexes: tuple[int, ...]) -> Callabl
     return _decode
 
 
-def compile_sampler(schema: Schema, rules: Rules) -> Callable[[Random], object]:
-    from sidecar.codec.json_schema.sampler import sample
-
-    root = _load(schema)
-    compile_batch_validator(root)  # refuses malformed keywords, which the sampler takes on trust
-    return lambda random: sample(root, random)
-
-
-def _load(schema: Schema) -> Node:
+def load(schema: Schema) -> Node:
     root = read_schema(schema)
     check_limits(root)
     return root

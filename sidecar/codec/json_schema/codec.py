@@ -13,7 +13,7 @@ from sidecar.codec.json_schema.validator import compile_batch_validator
 from sidecar.codec.key_spelling import spell_key
 from sidecar.codec.values import encode_each
 from sidecar.core import NULL
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 MAX_VALUE_DEPTH = 126  # the library reads 127 levels, and our array is one of them
 
@@ -45,7 +45,7 @@ class JsonSchemaCodec:
             batch = compact_array([item])
             fits = self._all_fit(batch)
         except (ValueError, RecursionError):
-            raise Misfit(f"nested too deeply; the limit is {MAX_VALUE_DEPTH} levels") from None
+            raise InvalidValue(f"nested too deeply; the limit is {MAX_VALUE_DEPTH} levels") from None
         if may_repeat(batch):
             refuse_repeats(bytes(item))
         if not fits:

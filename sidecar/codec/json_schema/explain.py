@@ -9,7 +9,7 @@ from sidecar.codec.json_schema.nodes import Node
 from sidecar.codec.json_schema.validator import MAX_SLOW_STRING, TOO_LONG, compile_probe
 from sidecar.codec.json_schema.wording import list_options, list_types, word_error, write_exact_json
 from sidecar.codec.values import expected, read_exact_json
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 # Each probe may read the whole value, so a large value gets fewer of them.
 _BYTES_TO_PROBE = 10_000_000
@@ -22,18 +22,18 @@ class Explainer:
         self._probe = compile_probe(root)
         self._nodes = {str(node.number): node for node in root.reachable()}
 
-    def explain(self, item: Raw) -> Misfit:
+    def explain(self, item: Raw) -> InvalidValue:
         value = read_exact_json(item)
         probes_left = _BYTES_TO_PROBE // (len(item) + _BYTES_PER_PROBE)
         path: list[str | int] = []
-        found = self._first_error(self._root, bytes(item)) or Misfit("does not fit the schema")
+        found = self._first_error(self._root, bytes(item)) or InvalidValue("does not fit the schema")
         while isinstance(found, ValidationError):
             for step in found.instance_path[1:]:
                 path.append(str(step) if isinstance(value, dict) else int(step))
                 value = value[path[-1]]
             keyword, _, number = str(found.schema_path[1]).rpartition("-")
             if number == TOO_LONG:
-                found = Misfit(
+                found = InvalidValue(
                     f"expected at most {MAX_SLOW_STRING} characters, got {len(value)}; "
                     "that is the limit for a pattern that has a look-around and does not start with ^"
                 )
@@ -55,7 +55,7 @@ class Explainer:
 
     def _explain_choice(
         self, keyword: str, branches: list[Node], value: Any, probes_left: int
-    ) -> ValidationError | Misfit:
+    ) -> ValidationError | InvalidValue:
         """The error in the branch that the sender most likely meant."""
         wrong_tags = {branch: tag for branch in branches if (tag := _wrong_tag(branch, value))}
         candidates = [branch for branch in branches if branch not in wrong_tags]

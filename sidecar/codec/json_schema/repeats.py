@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from sidecar.errors import Misfit, quote
+from sidecar.errors import InvalidValue, quote
 
 _BACKSLASH = ord("\\")
 _escaped_colons = re.compile(rb"\\u003[aA]").findall
@@ -35,9 +35,9 @@ def _visit(value: object) -> None:
     seen = set()
     for step, part in value if isinstance(value, tuple) else enumerate(value):
         if step in seen:
-            raise Misfit(f"the member {quote(str(step))} is repeated; send it once")
+            raise InvalidValue(f"the member {quote(str(step))} is repeated; send it once")
         seen.add(step)
         try:
             _visit(part)
-        except Misfit as misfit:
+        except InvalidValue as misfit:
             raise misfit.under(step) from None

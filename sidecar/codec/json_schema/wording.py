@@ -9,7 +9,7 @@ from jsonschema_rs import ValidationErrorKind as Kind
 
 from sidecar.codec.json_schema.distinct import LONG_ARRAY
 from sidecar.codec.values import expected
-from sidecar.errors import Misfit, quote, suggest
+from sidecar.errors import InvalidValue, quote, suggest
 
 _OPTIONS_SHOWN = 10
 _TYPES = {"null": "null", "integer": "an integer", "object": "an object", "array": "an array"}
@@ -32,13 +32,13 @@ FORMAT_EXAMPLES = {
 write_exact_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
-def word_error(error: ValidationError, value: Any, declared: set[str]) -> Misfit:
+def word_error(error: ValidationError, value: Any, declared: set[str]) -> InvalidValue:
     name = error.kind.name
     if name in _NUMBER_LIMITS:
         return expected(f"{_NUMBER_LIMITS[name]} {_show(error.kind.value)}", value)
     if name[3:] in _SIZE_LIMITS:
         bound = "at least" if name.startswith("min") else "at most"
-        return Misfit(f"expected {bound} {error.kind.value} {_SIZE_LIMITS[name[3:]]}, got {len(value)}")
+        return InvalidValue(f"expected {bound} {error.kind.value} {_SIZE_LIMITS[name[3:]]}, got {len(value)}")
     match error.kind:
         case Kind.Type(types):
             return expected(list_types(types), value, _quoting_advice(types, value))
@@ -52,32 +52,38 @@ def word_error(error: ValidationError, value: Any, declared: set[str]) -> Misfit
             example = f", such as {quote(FORMAT_EXAMPLES[format])}" if format in FORMAT_EXAMPLES else ""
             return expected(f"a string in the {format} format{example}", value)
         case Kind.Required(member):
-            return Misfit(f"the required member {quote(member)} is missing")
+            return InvalidValue(f"the required member {quote(member)} is missing")
         case Kind.AdditionalProperties(members) | Kind.UnevaluatedProperties(members):
             advice = suggest(members[0], sorted(declared - value.keys()))
-            return Misfit(f"the schema allows no such member{advice}", members[0])
+            return InvalidValue("the schema allows no such member", members[0], remedy=advice)
         case Kind.PropertyNames(inner):
             problem = word_error(inner, inner.instance, set()).problem
-            return Misfit(f"the member name {quote(str(inner.instance))} is not allowed: {problem}")
+            return InvalidValue(f"the member name {quote(str(inner.instance))} is not allowed: {problem}")
         case Kind.UnevaluatedItems(items):
-            return Misfit(f"expected only the items that the schema describes, got {len(items)} more")
+            return InvalidValue(f"expected only the items that the schema describes, got {len(items)} more")
         case Kind.UniqueItems():
-            return Misfit("expected unique items, got two that are equal")
+            return InvalidValue("expected unique items, got two that are equal")
         case Kind.Custom():
             note = f"past {LONG_ARRAY} items, fractions are compared as doubles"
-            return Misfit(f"expected unique items, got two that are equal ({note})")
+            return InvalidValue(f"expected unique items, got two that are equal ({note})")
         case Kind.Contains():
-            return Misfit("expected an item that fits the schema under contains, got none")
+            return InvalidValue("expected an item that fits the schema under contains, got none")
         case Kind.MinContains(limit):
-            return Misfit(f"expected at least {limit} items that fit the schema under contains, got fewer")
+            return InvalidValue(
+                f"expected at least {limit} items that fit the schema under contains, got fewer"
+            )
         case Kind.MaxContains(limit):
-            return Misfit(f"expected at most {limit} items that fit the schema under contains, got more")
+            return InvalidValue(
+                f"expected at most {limit} items that fit the schema under contains, got more"
+            )
         case Kind.Not():
             return expected("a value other than those that the schema under not describes", value)
         case Kind.FalseSchema():
             return expected("nothing here", value)
         case Kind.BacktrackLimitExceeded():
-            return Misfit("the schema's pattern needs too much backtracking on this string; simplify it")
+            return InvalidValue(
+                "the schema's pattern needs too much backtracking on this string; simplify it"
+            )
     return expected(f"a value that fits the schema's {name}", value)
 
 

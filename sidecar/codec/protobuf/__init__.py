@@ -1,8 +1,6 @@
 """Protobuf, by the proto3 JSON mapping, from .proto text or from Pulsar's descriptor sets."""
 
 from collections.abc import Callable
-from functools import partial
-from random import Random
 
 import msgspec
 
@@ -10,7 +8,7 @@ from sidecar.codec.protobuf.codec import ProtobufCodec
 from sidecar.codec.protobuf.descriptors import NativeDefinition, messages_of
 from sidecar.core import Codec, Rules, Schema
 
-__all__ = ["compile_codec", "compile_decoder", "compile_sampler", "native_definition"]
+__all__ = ["compile_codec", "compile_decoder", "native_definition"]
 
 
 def compile_codec(schema: Schema, rules: Rules) -> Codec:
@@ -21,12 +19,6 @@ def compile_decoder(schema: Schema, message_indexes: tuple[int, ...]) -> Callabl
     from sidecar.codec.protobuf.decoder import decoder_for
 
     return decoder_for(messages_of(schema).at(message_indexes))
-
-
-def compile_sampler(schema: Schema, rules: Rules) -> Callable[[Random], object]:
-    from sidecar.codec.protobuf.sampler import sample
-
-    return partial(sample, messages_of(schema).named(rules.message)[0])
 
 
 def native_definition(schema: Schema, message: str | None = None) -> str:

@@ -11,7 +11,7 @@ from sidecar.codec.protobuf.encoder import Writers
 from sidecar.codec.protobuf.readers import Reread
 from sidecar.codec.protobuf.shapes import Shapes
 from sidecar.codec.values import UNREADABLE, read_exact_json, unreadable
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 
 class ProtobufCodec:
@@ -36,14 +36,14 @@ class ProtobufCodec:
             try:
                 value = read(item)
                 encoded.append(None if value is None else write(value, [prefix], 0))
-            except (Reread, Misfit, *UNREADABLE):
+            except (Reread, InvalidValue, *UNREADABLE):
                 encoded.append(self._reread(item, prefix, len(encoded)))
         return encoded
 
     def _reread(self, item: Raw, prefix: bytes, index: int) -> bytes:
         try:
             return self._write_plain(read_exact_json(item), [prefix], 0)
-        except (Misfit, *UNREADABLE) as error:
-            misfit = error if isinstance(error, Misfit) else unreadable(error)
+        except (InvalidValue, *UNREADABLE) as error:
+            misfit = error if isinstance(error, InvalidValue) else unreadable(error)
             misfit.index = index
             raise misfit from None

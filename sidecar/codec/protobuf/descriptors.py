@@ -41,8 +41,8 @@ class Messages:
         name = next(iter(self._paths)) if name is None else name.removeprefix(".")
         if name not in self._paths:
             raise Refused(
-                f"the schema has no message {quote(name)} to write; "
-                f"it offers {listed(list(self._paths))}{suggest(name, self._paths)}"
+                f"the schema has no message {quote(name)} to write; it offers {listed(list(self._paths))}",
+                remedy=suggest(name, self._paths),
             )
         return self._pool.FindMessageTypeByName(name), self._paths[name]
 

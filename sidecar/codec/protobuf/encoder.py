@@ -18,7 +18,7 @@ from sidecar.codec.protobuf.shapes import slot
 from sidecar.codec.protobuf.well_known import special_form, takes_null
 from sidecar.codec.source import Source
 from sidecar.codec.values import expected
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 # Takes a JSON value, which it uses up, the bytes to put first, and how many messages enclose this one.
 Writer = Callable[[object, list[bytes], int], bytes]
@@ -36,8 +36,8 @@ _VALUE_TESTS = {
 }
 
 
-def _too_deep() -> Misfit:
-    return Misfit(
+def _too_deep() -> InvalidValue:
+    return InvalidValue(
         f"nested too deeply; Protobuf's readers stop at {MAX_NESTED_MESSAGES} messages, map entries included"
     )
 
@@ -175,10 +175,10 @@ class Writers:
         # Libraries differ on whether an Empty is given under "value".
         if special_form(message) or (message.full_name == "google.protobuf.Empty" and "value" in value):
             if "value" not in value or (len(value) > 1 and not self._ignore_unknown_fields):
-                raise Misfit(f'an Any that holds a {message.full_name} has just "@type" and "value"')
+                raise InvalidValue(f'an Any that holds a {message.full_name} has just "@type" and "value"')
             try:
                 payload = write(value["value"], [], depth + 1)
-            except Misfit as misfit:
+            except InvalidValue as misfit:
                 raise misfit.under("value") from None
         else:
             payload = write(value, [], depth + 1)

@@ -11,7 +11,7 @@ from sidecar.codec.protobuf import readers, wire
 from sidecar.codec.protobuf.descriptors import is_map
 from sidecar.codec.source import Source
 from sidecar.codec.values import expected
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 
 def _index_of(item: object, items: list[object]) -> int:
@@ -22,7 +22,7 @@ def _index_of(item: object, items: list[object]) -> int:
 HELPERS = wire.HELPERS | {
     "LAST": varints.LAST,
     "MORE": varints.MORE,
-    "Misfit": Misfit,
+    "InvalidValue": InvalidValue,
     "expected": expected,
     "index_of": _index_of,
     "join": b"".join,
@@ -44,7 +44,7 @@ def when(source: Source, condition: str | None) -> Iterator[None]:
 def located(source: Source, step: str) -> Iterator[None]:
     with source.block("try"):
         yield
-    source.line(f"except Misfit as misfit: raise misfit.under({step})")
+    source.line(f"except InvalidValue as misfit: raise misfit.under({step})")
 
 
 class Fields:

@@ -1,4 +1,4 @@
-"""Scalars and member names as the proto3 JSON mapping spells them. The readers raise Misfit.
+"""Scalars and member names as the proto3 JSON mapping spells them. The readers raise InvalidValue.
 
 Generated code takes the usual spelling of each value itself, and calls these for the others.
 """
@@ -15,7 +15,7 @@ from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescript
 from sidecar.codec import scalars
 from sidecar.codec.protobuf.descriptors import listed
 from sidecar.codec.values import expected
-from sidecar.errors import Misfit, quote, suggest
+from sidecar.errors import InvalidValue, quote, suggest
 
 NULL_VALUE = "google.protobuf.NullValue"
 INT32 = -(2**31), 2**31 - 1
@@ -69,7 +69,7 @@ def read_enum(value: object, enum: EnumDescriptor) -> int:
         if not enum.is_closed or number in enum.values_by_number:
             return number
     names = [known.name for known in enum.values]
-    nearest = suggest(value, names).removeprefix("; ") if type(value) is str else ""
+    nearest = suggest(value, names) if type(value) is str else ""
     raise expected(f"one of {listed(names)}", value, nearest)
 
 
@@ -85,16 +85,18 @@ def read_bool_key(key: str) -> bool:
     return key == "true"
 
 
-def not_a_string(value: object) -> Misfit:
+def not_a_string(value: object) -> InvalidValue:
     return expected("a string", value, "put it in quotes" if type(value) in (int, float, Decimal) else "")
 
 
-def not_a_bool(value: object) -> Misfit:
+def not_a_bool(value: object) -> InvalidValue:
     return expected("true or false", value, "remove the quotes" if value in ("true", "false") else "")
 
 
-def second_of_oneof(oneof: str, first: str) -> Misfit:
-    return Misfit(f"the oneof {quote(oneof)} holds one field, and {quote(first)} is set too; remove one")
+def second_of_oneof(oneof: str, first: str) -> InvalidValue:
+    return InvalidValue(
+        f"the oneof {quote(oneof)} holds one field, and {quote(first)} is set too; remove one"
+    )
 
 
 class Members:
@@ -122,14 +124,14 @@ class Members:
         for name in rest:
             if name in self._fields:
                 other = self.spellings[self._fields[name]][0]
-                raise Misfit(f"the same field is also given as {quote(other)}; remove one", name)
+                raise InvalidValue(f"the same field is also given as {quote(other)}; remove one", name)
             if not self._ignore_unknown:
                 known = [names[0] for names in self.spellings.values()]
-                advice = suggest(name, self._fields) or f"; it has {listed(known) or 'none'}"
-                raise Misfit(f"{self._message_name} has no such field{advice}", name)
+                advice = suggest(name, self._fields) or f"it has {listed(known) or 'none'}"
+                raise InvalidValue(f"{self._message_name} has no such field", name, remedy=advice)
 
-    def missing(self, name: str, rest: Mapping[str, object]) -> Misfit:
+    def missing(self, name: str, rest: Mapping[str, object]) -> InvalidValue:
         unknown = [member[:100] for member in rest if member not in self._fields]
         near = get_close_matches(name, unknown[:100], n=1)
         advice = f"is {quote(near[0])} meant to be it?" if near else "give it a value"
-        return Misfit(f"{self._message_name} requires this field, but it is missing or null; {advice}")
+        return InvalidValue(f"{self._message_name} requires this field, but it is missing or null; {advice}")

@@ -9,7 +9,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from sidecar.codec import scalars
 from sidecar.codec.protobuf.readers import NULL_VALUE
 from sidecar.codec.values import expected
-from sidecar.errors import Misfit, quote
+from sidecar.errors import InvalidValue, quote
 
 WRAPPERS = frozenset(
     f"{kind}Value"
@@ -78,7 +78,7 @@ def read_field_mask(value: object) -> list[str]:
 def read_any(value: dict[str, object], pool: DescriptorPool) -> tuple[str, Descriptor]:
     """Takes "@type" out of an Any, and finds the message that it names among the schema's own."""
     if "@type" not in value:
-        raise Misfit('an Any needs the member "@type", like "type.googleapis.com/shop.Item"')
+        raise InvalidValue('an Any needs the member "@type", like "type.googleapis.com/shop.Item"')
     url = value.pop("@type")
     if type(url) is not str or "/" not in url:
         raise expected('a type URL like "type.googleapis.com/shop.Item"', url).under("@type")
@@ -87,4 +87,4 @@ def read_any(value: dict[str, object], pool: DescriptorPool) -> tuple[str, Descr
         message = pool.FindMessageTypeByName(name)
         if message.full_name == name:  # the pool stops reading a name at a NUL
             return url, message
-    raise Misfit(f"the schema neither declares nor imports a message {quote(name)}", "@type")
+    raise InvalidValue(f"the schema neither declares nor imports a message {quote(name)}", "@type")

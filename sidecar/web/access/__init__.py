@@ -9,7 +9,7 @@ from msgspec import Struct
 from multidict import istr
 
 from sidecar.config import Settings
-from sidecar.core import Batch
+from sidecar.core import Batch, TopicNames
 from sidecar.errors import Cause, Refused, Unavailable, quote
 from sidecar.web.access.rates import RateLimiter
 from sidecar.web.access.rules import NO_TOKEN, Grants, Token
@@ -38,13 +38,13 @@ ANONYMOUS = Caller()
 class Access:
     """Made on the event loop, where it starts to follow the keys that sign tokens."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, names: TopicNames) -> None:
         check_settings(settings)
         auth = settings.auth
         self._by_certificate = settings.tls.client_ca_file is not None
         self._open = auth.jwt is None and not self._by_certificate
         self._local_hosts_only = self._open and not auth.none and not settings.tls.cert_file
-        self._grants = Grants(auth, pulsar=bool(settings.pulsar.url))
+        self._grants = Grants(auth, names)
         self._request_rate = RateLimiter.of("requests", auth.rate_limit.requests_per_second)
         self._record_rate = RateLimiter.of("records", auth.rate_limit.records_per_second)
         self._forget()

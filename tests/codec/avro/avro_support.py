@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from sidecar.codec import avro
 from sidecar.core import Format, Rules, Schema
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 
 def schema_of(spec, **references):
@@ -56,7 +56,7 @@ def encode(spec, text, **rules):
 
 
 def refusal(spec, text, **rules):
-    with pytest.raises(Misfit) as caught:
+    with pytest.raises(InvalidValue) as caught:
         encode(spec, text, **rules)
     return caught.value.located("value")
 

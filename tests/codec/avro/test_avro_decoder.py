@@ -8,6 +8,7 @@ import pytest
 from sidecar.codec import avro
 from sidecar.core import Rules
 from sidecar.errors import BadSchema
+from sidecar.samples import compile_sampler
 from tests.codec.avro.avro_support import array, encode, enum, fixed, logical, record, schema_of
 
 CHAIN = record("Link", next=["null", "Link"])
@@ -80,10 +81,10 @@ def test_bad_bytes_raise_value_error(spec, payload):
 
 def test_the_sampler_ends_on_recursive_schemas_and_varies():
     tree = record("Tree", name="string", kids=array("Tree"), left=["Tree", "null"], right=["Tree", "int"])
-    sample = avro.compile_sampler(schema_of(tree), Rules())
+    sample = compile_sampler(schema_of(tree), Rules())
     assert len({str(sample(Random(seed))) for seed in range(10)}) == 10
 
 
 def test_the_sampler_says_when_no_value_exists():
     with pytest.raises(BadSchema, match="no example"):
-        avro.compile_sampler(schema_of(record("R", f="R")), Rules())(Random(0))
+        compile_sampler(schema_of(record("R", f="R")), Rules())(Random(0))

@@ -13,7 +13,8 @@ from msgspec import Raw
 
 from sidecar.codec import avro
 from sidecar.core import Rules
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
+from sidecar.samples import compile_sampler
 from tests.codec.avro.avro_support import (
     array,
     encode,
@@ -148,7 +149,7 @@ def test_any_json_is_refused_or_written_as_valid_avro_by_both_loops_alike(spec, 
     def outcome(one, value):
         try:
             [written] = codec.encode([Raw(json.dumps({"one": one, "value": value}).encode())], b"")
-        except Misfit as misfit:
+        except InvalidValue as misfit:
             return misfit.located("value")
         read_all(spec, written)
         return written
@@ -162,7 +163,7 @@ def test_any_json_is_refused_or_written_as_valid_avro_by_both_loops_alike(spec, 
 def test_samples_are_accepted(spec, encoding):
     spec = record("Top", value=spec)
     schema, rules = schema_of(spec), Rules(encoding)
-    sample = avro.compile_sampler(schema, rules)
+    sample = compile_sampler(schema, rules)
     items = [Raw(json.dumps(sample(Random(seed))).encode()) for seed in range(5)]
     for written in avro.compile_codec(schema, rules).encode(items, b""):
         assert list(read_all(spec, written)) == ["value"]

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from sidecar.codec import avro
 from sidecar.core import Rules
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 from tests.codec.avro.avro_support import (
     array,
     encode,
@@ -218,6 +218,6 @@ def test_a_batch_keeps_its_order_across_spellings_and_names_the_bad_item():
     items = [Raw(text) for text in (b'{"n":1}', b"null", b'{"n":2.0}', b'{"n":"x","n":3}')]
     assert codec.encode(items, b"P") == [b"P\x02", None, b"P\x04", b"P\x06"]
     assert codec.name == "a.R"
-    with pytest.raises(Misfit) as caught:
+    with pytest.raises(InvalidValue) as caught:
         codec.encode([*items, Raw(b'{"n":null}'), *items], b"P")
     assert (caught.value.index, caught.value.path) == (4, ["n"])

@@ -5,7 +5,7 @@ from msgspec import Raw
 
 from sidecar.codec import json_schema
 from sidecar.core import Format, Rules, Schema
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_6 = {"$schema": "http://json-schema.org/draft-06/schema#"}
@@ -32,13 +32,13 @@ def encode(codec, *texts, prefix=b""):
 def fits(codec, text):
     try:
         encode(codec, text)
-    except Misfit:
+    except InvalidValue:
         return False
     return True
 
 
 def refusal(codec, text):
-    with pytest.raises(Misfit) as caught:
+    with pytest.raises(InvalidValue) as caught:
         encode(codec, "null", text)
     assert caught.value.index == 1
     return caught.value.located("value")

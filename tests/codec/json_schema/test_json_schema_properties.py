@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 from tests.codec.json_schema.helpers import DRAFT_7, DRAFT_2019, DRAFT_2020, codec_of, encode, fits
 from tests.codec.json_texts import NAMES, json_texts, parse_exactly
 
@@ -65,7 +65,7 @@ def test_verdicts_agree_with_the_jsonschema_package(draft, schema, texts):
     assert [fits(codec, text) for text in texts] == verdicts
     try:
         codec.encode([Raw(text.encode()) for text in texts], b"")
-    except Misfit as misfit:
+    except InvalidValue as misfit:
         assert misfit.index == verdicts.index(False)
     else:
         assert all(verdicts)
@@ -86,7 +86,7 @@ def test_values_are_refused_just_when_a_member_repeats_and_else_keep_their_digit
     sent = [parse(text) for text in texts]
     try:
         written = encode(codec_of({}), *texts)
-    except Misfit as misfit:
+    except InvalidValue as misfit:
         assert any(repeated)
         assert "repeated" in misfit.problem
     else:

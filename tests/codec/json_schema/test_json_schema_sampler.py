@@ -4,9 +4,9 @@ from random import Random
 import jsonschema
 import pytest
 
-from sidecar.codec import json_schema
 from sidecar.core import Rules
 from sidecar.errors import BadSchema
+from sidecar.samples import compile_sampler
 from tests.codec.json_schema.helpers import DRAFT_2020, codec_of, fits, schema_of
 from tests.codec.json_texts import parse_exactly
 
@@ -15,7 +15,7 @@ TREE = {"type": "object", "required": ["left", "right"]}
 
 
 def samples(schema, references=None, count=40):
-    sample = json_schema.compile_sampler(schema_of(schema, references), Rules())
+    sample = compile_sampler(schema_of(schema, references), Rules())
     random = Random(7)
     return [json.dumps(sample(random), allow_nan=False) for _ in range(count)]
 

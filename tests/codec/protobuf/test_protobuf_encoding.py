@@ -5,7 +5,7 @@ from msgspec import Raw
 
 from sidecar.codec.protobuf import compile_codec, compile_decoder
 from sidecar.core import Rules
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 from tests.codec.protobuf.samples import (
     EDITION,
     LEGACY,
@@ -21,7 +21,7 @@ TYPES = "type.googleapis.com"
 
 
 def refusal(schema, value, **rules):
-    with pytest.raises(Misfit) as caught:
+    with pytest.raises(InvalidValue) as caught:
         encode(schema, value, **rules)
     return caught.value.located("value")
 
@@ -32,7 +32,7 @@ def test_items_follow_the_prefix_and_null_is_a_tombstone():
 
 
 def test_a_misfit_has_the_index_of_its_item():
-    with pytest.raises(Misfit) as caught:
+    with pytest.raises(InvalidValue) as caught:
         compile_codec(MODERN, Rules()).encode([Raw(b"{}"), Raw(b"null"), Raw(b'{"oneInt32": 0.5}')], b"")
     assert (caught.value.index, caught.value.path) == (2, ["oneInt32"])
 

@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from sidecar.codec.protobuf import compile_codec, compile_decoder
 from sidecar.core import Rules
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 from tests.codec.protobuf.samples import (
     EDITION,
     LEGACY,
@@ -123,7 +123,7 @@ def test_arbitrary_json_is_refused_or_means_what_it_means_to_the_library(schema,
     assume(value != {"values": None})  # the library trips over null for a repeated Value
     try:
         payload = encoder(schema)(value)
-    except Misfit as misfit:
+    except InvalidValue as misfit:
         assert misfit.path[0] == name
     else:
         assert reserialized(schema, payload) == library_bytes(schema, value)

@@ -4,8 +4,9 @@ from random import Random
 import pytest
 from msgspec import Raw
 
-from sidecar.codec.protobuf import compile_codec, compile_sampler
+from sidecar.codec.protobuf import compile_codec
 from sidecar.core import Rules
+from sidecar.samples import compile_sampler
 from tests.codec.protobuf.samples import (
     EDITION,
     LEGACY,

@@ -3,7 +3,7 @@
 import pytest
 
 from sidecar.codec.protobuf.shapes import Shapes
-from sidecar.errors import Misfit
+from sidecar.errors import InvalidValue
 from tests.codec.protobuf.samples import NARROW, descriptor, encode, library_bytes
 
 
@@ -42,7 +42,7 @@ def test_accepts(value):
     ],
 )
 def test_refuses(value, said):
-    with pytest.raises(Misfit) as caught:
+    with pytest.raises(InvalidValue) as caught:
         encode(NARROW, value)
     assert said in caught.value.located("value")
 

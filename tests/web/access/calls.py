@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from multidict import CIMultiDict
 
+from sidecar.dialects.statuses import STATUSES
 from sidecar.errors import SidecarError
 
 
@@ -23,7 +24,7 @@ async def status(access, headers=(), method="POST"):
     try:
         await identify(access, headers, method)
     except SidecarError as error:
-        return error.cause.status
+        return STATUSES[error.cause]
     return 200
 
 

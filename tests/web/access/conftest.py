@@ -5,6 +5,8 @@ import yaml
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from sidecar.backends.kafka.backend import KafkaNames
+from sidecar.backends.pulsar.names import PulsarNames
 from sidecar.config.load import load_settings
 from sidecar.web.access import Access, key_source
 from tests.web.access.issuer import CLAIMS_SETTINGS, Signer, jwks
@@ -18,7 +20,8 @@ async def access_for(tmp_path):
         def build(config):
             file = tmp_path / "sidecar.yaml"
             file.write_text(config if isinstance(config, str) else yaml.safe_dump(config))
-            access = Access(load_settings(str(file), {}, {}))
+            settings = load_settings(str(file), {}, {})
+            access = Access(settings, PulsarNames() if settings.pulsar.url else KafkaNames())
             opened.push_async_callback(access.close)
             return access
 

@@ -70,7 +70,7 @@ async def test_a_page_on_a_rebound_name_cannot_read(access_for):
 
 def test_token_libraries_are_not_loaded_unless_configured():
     script = (
-        "import sys, sidecar.app as app; app.Access(app.Settings()); "
+        "import sys, sidecar.app as app; app.Access(app.Settings(), None); "
         "print({'jwt', 'cryptography'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

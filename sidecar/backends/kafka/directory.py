@@ -1,0 +1,195 @@
+"""Which topics exist and what they accept, and whether the cluster can be reached at all."""
+
+import asyncio
+import logging
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType, TopicMetadata
+
+from sidecar import metrics
+from sidecar.backends.kafka.limits import TopicLimits
+from sidecar.backends.kafka.properties import connection_properties, producer_properties
+from sidecar.config import KafkaSettings
+from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable, quote
+from sidecar.tasks import SingleFlight
+
+log = logging.getLogger(__name__)
+
+LOOKUP_TIMEOUT = 3.0
+REFRESH_AFTER = 30.0
+FORGET_AFTER = 3600.0
+_TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+_NOT_READY = (KafkaError.LEADER_NOT_AVAILABLE, KafkaError.UNKNOWN_TOPIC_OR_PART)
+
+
+class Topic:
+    def __init__(self, limits: TopicLimits) -> None:
+        self.limits = limits
+        self.partitions = 0
+        self.checked_at = 0.0
+
+
+class Directory:
+    def __init__(self, settings: KafkaSettings, *, read_configs: bool = True) -> None:
+        self.trusted: dict[str, Topic] = {}  # may be used without asking the broker
+        self.cluster_id: str | None = None
+        self._known: dict[str, Topic] = {}  # keeps what was learnt of a topic's limits
+        self._settings = settings
+        self._read_configs = read_configs
+        self._producer_properties = producer_properties(settings)
+        self._lookups: SingleFlight[Topic] = SingleFlight()
+        self._threads = ThreadPoolExecutor(8, "kafka")
+        self._last_error: KafkaError | None = None
+        self._reachable = False
+        properties: dict[str, Any] = connection_properties(settings) | {
+            "allow.auto.create.topics": settings.create_topics,
+            "error_cb": self.note_error,
+        }
+        try:
+            self._admin = AdminClient(properties)
+        except KafkaException as error:
+            raise ConfigError(f"kafka.properties: {error.args[0].str()}") from None
+        metrics.gauge("broker_up", "1 if the broker answered when last asked.", lambda: self._reachable)
+
+    async def find(self, name: str, *, max_age: float = FORGET_AFTER) -> Topic:
+        topic = self.trusted.get(name)
+        if topic is not None and monotonic() - topic.checked_at <= max_age:
+            return topic
+        return await self._lookups.run(name, partial(self._look_up, name))
+
+    def distrust(self, name: str) -> None:
+        self.trusted.pop(name, None)
+
+    def tick(self) -> None:
+        self._admin.poll(0)
+        now = monotonic()
+        for name, topic in list(self._known.items()):
+            if name in self.trusted and now - topic.checked_at > REFRESH_AFTER:
+                self._lookups.start(name, partial(self._look_up, name))
+            elif now - topic.checked_at > FORGET_AFTER:
+                del self._known[name]
+
+    def note_error(self, error: KafkaError) -> None:
+        metrics.broker_errors[error.name(),] += 1
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            # Asking first gets callers a quick 503, where sending would get them a slow 504.
+            self.trusted.clear()
+            self._reachable = False
+            return
+        if self._last_error is None or self._last_error.code() != error.code():
+            log.warning("Kafka: %s", error.str())
+        self._last_error = error
+
+    async def cluster(self, topic: str | None = None) -> ClusterMetadata:
+        """With all topics, or with the one named."""
+        if topic is not None and not _TOPIC_NAME.fullmatch(topic):
+            raise Refused(
+                f"there is no topic {quote(topic)}: a name is up to 249 letters, digits, dots, dashes "
+                "and underscores",
+                Cause.UNKNOWN_TOPIC,
+            )
+        deadline = monotonic() + LOOKUP_TIMEOUT  # includes any wait for a thread
+
+        def ask() -> ClusterMetadata:
+            return self._admin.list_topics(topic, timeout=max(0.001, deadline - monotonic()))
+
+        try:
+            cluster = await asyncio.get_running_loop().run_in_executor(self._threads, ask)
+        except KafkaException:
+            self._reachable = False
+            raise self.unreachable() from None
+        self._admin.poll(0)
+        self._reachable, self._last_error, self.cluster_id = True, None, cluster.cluster_id
+        if topic is not None and (error := cluster.topics[topic].error) and not self._is_appearing(error):
+            raise topic_error(topic, error)
+        return cluster
+
+    async def configs(self, name: str) -> dict[str, str | None] | None:
+        """None if we may not read them."""
+        if not self._read_configs:
+            return None
+        resource = ConfigResource(ResourceType.TOPIC, name)
+        try:
+            answer = self._admin.describe_configs([resource], request_timeout=LOOKUP_TIMEOUT)[resource]
+            return {key: entry.value for key, entry in (await asyncio.wrap_future(answer)).items()}
+        except KafkaException:
+            return None
+
+    def unreachable(self) -> SidecarError:
+        self._admin.poll(0)
+        error = self._last_error
+        if error is not None and error.code() == KafkaError._AUTHENTICATION:
+            return Refused(
+                "Kafka authentication failed: it did not accept the sidecar's username and password; "
+                f"check kafka.properties (sasl.*). {error.str()}",
+                Cause.BROKER_AUTHENTICATION,
+            )
+        servers = ",".join(self._settings.servers)
+        return Unavailable(
+            f"the Kafka broker at {servers} did not answer, and nothing was written"
+            + (f"; last error: {error.str()}" if error else "")
+        )
+
+    def _is_appearing(self, error: KafkaError) -> bool:
+        return self._settings.create_topics and error.code() in _NOT_READY
+
+    async def _look_up(self, name: str) -> Topic:
+        started = monotonic()
+        try:
+            while (found := (await self.cluster(name)).topics[name]).error:
+                if monotonic() - started > LOOKUP_TIMEOUT:
+                    raise topic_error(name, found.error)
+                await asyncio.sleep(0.1)
+        except Refused:
+            self.distrust(name)
+            self._known.pop(name, None)
+            raise
+        configs = await self.configs(name)
+        if configs is not None and (shortage := _replica_shortage(found, configs)):
+            self.distrust(name)
+            raise shortage
+        if name not in self._known:
+            properties = self._producer_properties
+            batch_bytes = min(int(properties["batch.size"]), int(properties["message.max.bytes"]))
+            self._known[name] = Topic(
+                TopicLimits(batch_bytes, compressed=properties["compression.type"] != "none")
+            )
+        topic = self.trusted[name] = self._known[name]
+        topic.partitions, topic.checked_at = len(found.partitions), started
+        if configs is not None:
+            topic.limits.read(configs)
+        elif not self._read_configs:
+            topic.limits.stamps_records = False  # the embedded cluster reports a made-up time
+        return topic
+
+
+def _replica_shortage(topic: TopicMetadata, configs: dict[str, str | None]) -> Unavailable | None:
+    """Only when no partition can take a record. Sending would get a slow 504 that names no cause."""
+    needed = int(configs.get("min.insync.replicas") or 1)
+    if all(0 < len(each.isrs) < min(needed, len(each.replicas)) for each in topic.partitions.values()):
+        return Unavailable(
+            f"topic {quote(topic.topic or '')} has fewer in-sync replicas than its min.insync.replicas "
+            f"({needed}), and nothing was written; a broker is down or behind"
+        )
+    return None
+
+
+def topic_error(topic: str, error: KafkaError) -> SidecarError:
+    if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        return Refused(
+            f"Kafka denied the sidecar access to topic {quote(topic)} (authorization failed); "
+            "its principal needs an ACL to write there",
+            Cause.FORBIDDEN,
+        )
+    if error.code() in (
+        KafkaError.UNKNOWN_TOPIC_OR_PART,
+        KafkaError._UNKNOWN_TOPIC,
+        KafkaError.TOPIC_EXCEPTION,
+    ):
+        return Refused(f"there is no topic {quote(topic)}; check its name, or create it", Cause.UNKNOWN_TOPIC)
+    return Unavailable(f"topic {quote(topic)} is not available, and nothing was written: {error.str()}")

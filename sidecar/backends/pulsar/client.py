@@ -1,0 +1,195 @@
+"""The native client: its settings, its log, and calls to it that the event loop can await.
+
+We use pulsar-client's binding, `_pulsar`, since its Python wrapper costs several times as much per record,
+drops empty keys, and rewrites a schema's text.
+"""
+
+import asyncio
+import atexit
+import logging
+import math
+import os
+import re
+import ssl
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from sidecar import metrics
+from sidecar.backends.pulsar.admin import forbidden, not_authenticated, plain_reason
+from sidecar.backends.pulsar.directory import no_such_topic
+from sidecar.backends.pulsar.schemas import TYPE_NAMES, schema_refused
+from sidecar.backends.pulsar.settings import read_token
+from sidecar.config.pulsar import PulsarSettings
+from sidecar.core import Schema
+from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable, quote
+
+try:
+    import _pulsar as native
+except ModuleNotFoundError:
+    raise ConfigError(
+        "Pulsar needs the pulsar-client package, which the sidecar's `pulsar` extra brings: "
+        "pip install 'pulsar-client~=3.13.0'"
+    ) from None
+
+__all__ = ["Client", "close_quietly", "native", "on_loop"]
+
+log = logging.getLogger(__name__)
+
+_NEVER = 2**30  # an Outlet closes each batch itself, so the client's own limits must not be reached
+_LOG_HEADING = re.compile(r"^[\d-]{10} [\d:.]{12} (WARN|ERROR) +\[\w+\] \S+ \| ", re.M)
+_JWT = re.compile(r"eyJ[\w-]+\.[\w.-]*")
+_END_OF_LOG = b"\0end\0"
+
+
+def on_loop(function: Callable[..., None], *first: object) -> Callable[..., None]:
+    """A callback for the client's threads, where an exception would end the process."""
+    loop = asyncio.get_running_loop()
+
+    def hand_over(*arguments: object) -> None:
+        try:  # noqa: SIM105
+            loop.call_soon_threadsafe(function, *(first + arguments))
+        except BaseException:  # the loop has closed
+            pass
+
+    return hand_over
+
+
+def close_quietly(handle: Any) -> None:
+    """A producer or a reader. The broker drops it with the connection if this fails."""
+    handle.close_async(on_loop(lambda _: None))
+
+
+class Client:
+    def __init__(self, settings: PulsarSettings) -> None:
+        self._settings = settings
+        self._url = (settings.url or "").strip()
+        options = native.ClientConfiguration()
+        options.set_file_logger(native.LoggerLevel.Warn, _log_pipe())
+        options.operation_timeout_seconds(math.ceil(settings.timeout))
+        options.connection_timeout(math.ceil(settings.timeout * 1000))
+        options.stats_interval_in_seconds(0)
+        options.tls_validate_hostname(True)
+        options.tls_trust_certs_file_path(settings.ca_file or ssl.get_default_verify_paths().cafile or "")
+        if settings.listener_name:
+            options.listener_name(settings.listener_name)
+        key_file = settings.key_file or settings.cert_file
+        if settings.cert_file:
+            options.tls_certificate_file_path(settings.cert_file)
+            options.tls_private_key_file_path(key_file)
+        if settings.token or settings.token_file:
+            options.authentication(native.AuthenticationToken.create(self._token))
+        elif settings.cert_file:
+            options.authentication(native.AuthenticationTLS.create(settings.cert_file, key_file))
+        try:
+            self._client = native.Client(self._url, options)
+        except ValueError as error:
+            raise ConfigError(f"pulsar.url: {error}") from None
+
+    async def open_producer(self, partition_name: str, schema: Schema | None) -> Any:
+        """The broker checks the schema, and registers one that it lacks if the namespace allows that."""
+        options = native.ProducerConfiguration()
+        options.send_timeout_millis(0)
+        options.max_pending_messages(0)  # limits.max_records_in_flight bounds them
+        options.batching_enabled(True)
+        options.batching_max_messages(_NEVER)
+        options.batching_max_allowed_size_in_bytes(_NEVER)
+        options.batching_max_publish_delay_ms(_NEVER)
+        if schema is not None:
+            kind = getattr(native.SchemaType, TYPE_NAMES[schema.format])
+            options.schema(native.SchemaInfo(kind, "", schema.text))
+        return await self._open(self._client.create_producer_async_v2, partition_name, options)
+
+    async def open_reader(self, partition_name: str, start: Any) -> Any:
+        options = native.ReaderConfiguration()
+        return await self._open(self._client.create_reader_async_v2, partition_name, start, options)
+
+    async def greet(self) -> None:
+        """Asks for a schema, the one question that cannot create a topic."""
+        try:
+            await asyncio.to_thread(self._client.get_schema_info, "sidecar-check", -1)
+        except (native.TopicNotFound, native.AuthorizationError):
+            pass
+        except native.PulsarException as error:
+            raise self._error("", type(error).__name__, "") from None
+
+    async def close(self) -> None:
+        # Dropping a client that is still open would wait for its threads while they wait for the GIL.
+        with suppress(native.PulsarException):
+            await asyncio.to_thread(self._client.close)
+
+    async def _open(self, create: Callable[..., None], name: str, *arguments: object) -> Any:
+        opened = asyncio.get_running_loop().create_future()
+
+        def settle(outcome: Any) -> None:
+            if not opened.done():
+                opened.set_result(outcome)
+            elif not isinstance(outcome, native.Error):
+                close_quietly(outcome)
+
+        create(name, *arguments, on_loop(settle))
+        # Looking up the topic and connecting to its broker each get the whole timeout.
+        await asyncio.wait([opened], timeout=2 * self._settings.timeout)
+        if opened.cancel():
+            raise self._error(name, "Timeout", "")
+        if isinstance(outcome := opened.result(), native.Error):
+            raise self._error(name, outcome.error.name, plain_reason(outcome.message))
+        return outcome
+
+    def _error(self, name: str, result: str, reason: str) -> SidecarError:
+        metrics.broker_errors[result,] += 1
+        said = f"{result}: {quote(reason, 300)}" if reason else result
+        match result:
+            case "IncompatibleSchema":
+                return schema_refused(reason)
+            case "AuthenticationError" | "ErrorGettingAuthenticationData":
+                return not_authenticated()
+            case "AuthorizationError":
+                return forbidden(reason or name)
+            case "TopicNotFound" | "InvalidTopicName":
+                return no_such_topic(name)
+            case "TopicTerminated" | "NotAllowedError":
+                return Refused(f"Pulsar takes no messages on {quote(name, 200)} ({said})", Cause.FORBIDDEN)
+            case "ProducerBlockedQuotaExceededError" | "ProducerBlockedQuotaExceededException":
+                return Refused(f"the backlog quota of {quote(name, 200)} is full ({said})", Cause.BUSY)
+        return Unavailable(
+            f"could not connect to the Pulsar broker at {self._url} ({said}), and nothing was written"
+        )
+
+    def _token(self) -> str:
+        """Runs on the client's thread. With no token the broker refuses us, and callers hear of that."""
+        try:
+            return read_token(self._settings) or ""
+        except BaseException:
+            return ""
+
+
+@cache
+def _log_pipe() -> str:
+    """A file name for the client to log to.
+
+    Given a Python logger, it would format several debug lines for every record, and take the GIL for each
+    while it holds locks that the event loop waits for.
+    """
+    reader, writer = os.pipe()
+
+    def relay() -> None:
+        ended = False
+        while not ended:
+            content, ended_by, _ = os.read(reader, 65536).partition(_END_OF_LOG)
+            ended = bool(ended_by)
+            parts = _LOG_HEADING.split(content.decode(errors="replace"))
+            for level, message in zip(parts[1::2], parts[2::2], strict=True):
+                text = _JWT.sub("(token)", " ".join(message.split()))[:500]
+                log.log(logging.ERROR if level == "ERROR" else logging.WARNING, "Pulsar: %s", text)
+
+    def finish() -> None:
+        os.write(writer, _END_OF_LOG)
+        thread.join(1)
+
+    thread = threading.Thread(target=relay, name="pulsar-log", daemon=True)
+    thread.start()
+    atexit.register(finish)
+    return f"/dev/fd/{writer}"

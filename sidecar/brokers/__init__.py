@@ -1,1 +1,0 @@
-"""Messages to a Receipt, for each kind of broker."""

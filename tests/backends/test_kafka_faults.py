@@ -18,8 +18,8 @@ def messages(topic, *values):
 
 
 def raise_fatal_errors(broker):
-    for lane in broker._open:
-        handle = ctypes.c_void_p.from_address(id(lane.producer) + object.__basicsize__)
+    for producer in broker._open:
+        handle = ctypes.c_void_p.from_address(id(producer.client) + object.__basicsize__)
         ctypes.CDLL(cimpl.__file__).rd_kafka_test_fatal_error(
             handle, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER, b"injected"
         )

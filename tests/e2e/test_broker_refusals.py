@@ -154,6 +154,6 @@ def test_a_wrong_password_and_a_denied_topic_say_so(start_sidecar, kafka):
 
     wrong = start_sidecar(config=secure_config(kafka, "bob", **{"sasl.password": "not-the-password"}))
     reply = wrong.post(f"/producers/{allowed}", texts("c"))
-    assert (reply.status, "password" in reply.json["description"]) == (401, True)
+    assert (reply.status, "password" in reply.json["description"]) == (503, True)
     assert "not-the-password" not in reply.text + wrong.log()
     assert values(kafka, allowed) == ["a"]

@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 from msgspec.structs import replace
 
-from sidecar.backends.kafka.directory import LOOKUP_TIMEOUT, REFRESH_AFTER, Directory, topic_error
+from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT, REFRESH_AFTER, TopicMetadata, topic_error
 from sidecar.backends.kafka.properties import connection_properties
 from sidecar.config import KafkaSettings
 from sidecar.errors import Cause, Refused, SidecarError, Unavailable, quote
@@ -64,13 +64,13 @@ def read_topic(settings: KafkaSettings, topic: str, span: Span) -> Generator[lis
 def _for_reader(topic: str, error: SidecarError) -> SidecarError:
     if error.cause is not Cause.FORBIDDEN:
         return error
-    return Refused(
-        f"Kafka denied access to topic {quote(topic)}; the principal needs an ACL to read it", Cause.FORBIDDEN
+    return error.but(
+        problem=f"Kafka denied access to topic {quote(topic)}", remedy="the principal needs an ACL to read it"
     )
 
 
 def _partitions(settings: KafkaSettings, topic: str, span: Span) -> list[int]:
-    cluster = asyncio.run(Directory(replace(settings, create_topics=False)).cluster(topic))
+    cluster = asyncio.run(TopicMetadata(replace(settings, create_topics=False)).cluster(topic))
     known = cluster.topics[topic].partitions
     for partition in span.partitions:
         if partition not in known:

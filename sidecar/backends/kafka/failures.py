@@ -4,9 +4,9 @@ import time
 
 from confluent_kafka import KafkaError
 
-from sidecar.backends.kafka.directory import topic_error
-from sidecar.backends.kafka.lane import UNSENT
-from sidecar.backends.kafka.limits import CLOCK_SKEW_MS, NEEDS_KEY, TopicLimits, record_bytes
+from sidecar.backends.kafka.limits import CLOCK_SKEW_MS, GIVE_KEY, NO_KEY, TopicLimits, record_bytes
+from sidecar.backends.kafka.metadata import NO_SUCH_TOPIC, topic_error
+from sidecar.backends.kafka.producer import UNSENT
 from sidecar.core import Failure, Messages
 from sidecar.errors import Cause
 
@@ -20,16 +20,11 @@ BATCH_REFUSED = TOO_LARGE | {
     KafkaError._INVALID_DIFFERENT_RECORD,
 }
 _PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
-_ABOUT_TOPIC = {
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.TOPIC_EXCEPTION,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError._UNKNOWN_TOPIC,
-}
+_ABOUT_TOPIC = NO_SUCH_TOPIC | {KafkaError.TOPIC_AUTHORIZATION_FAILED}
 
 
 def failure_for(topic: str, error: KafkaError) -> Failure:
-    """Any error not known to mean "not written" leaves the outcome unknown: a timed-out record can land."""
+    """Any error not known to mean "not written" leaves the outcome unknown: it may yet be stored."""
     if error.code() in _ABOUT_TOPIC:
         about_topic = topic_error(topic, error)
         return Failure(about_topic.cause, about_topic.message)
@@ -72,7 +67,7 @@ def refusal(messages: Messages, index: int, error: KafkaError, limits: TopicLimi
         size = record_bytes(messages, index)
         return Failure(Cause.TOO_LARGE, f"too large: its {size} bytes are over the topic's max.message.bytes")
     if _lacks_key(messages, index, error, limits):
-        return Failure(Cause.BAD_RECORD, f"the broker refused it: {NEEDS_KEY}")
+        return Failure(Cause.BAD_RECORD, f"the broker refused it: {NO_KEY}; {GIVE_KEY}")
     if error.code() == KafkaError.INVALID_TIMESTAMP or _stamped_ahead(messages, index, error):
         return Failure(
             Cause.BAD_RECORD,

@@ -2,7 +2,7 @@
 
 The broker refuses a whole batch for one bad record, other requests' records included. So we refuse what we
 can know beforehand. Where we may not read a topic's settings, we learn from what the broker has accepted, and
-call a request that goes beyond that doubtful, to be sent apart from all others.
+call a XX in isolation.
 """
 
 import time
@@ -15,6 +15,7 @@ BATCH_OVERHEAD = 61
 MAX_RECORD_OVERHEAD = 30  # lengths and deltas, before any headers
 CLOCK_SKEW_MS = 60_000  # ours may differ from the broker's
 _SMALLEST_BATCH = 64
+NO_KEY, GIVE_KEY = "it has no key, and the topic is compacted", "give the record a key"
 
 
 class TopicLimits:
@@ -63,16 +64,16 @@ class TopicLimits:
         self._proven_ahead_ms = max(self._proven_ahead_ms, ahead)
         self._proven_behind_ms = max(self._proven_behind_ms, behind)
 
-    def doubts(self, messages: Messages) -> bool:
+    def may_reject(self, messages: Messages) -> bool:
         """Raises for a record that the topic is known to refuse."""
         if not self.readable:
             return self._beyond_proof(messages)
         if self.compacted and None in messages.keys:
-            raise RefusedRecord(messages.keys.index(None), f"{NEEDS_KEY}")
-        doubtful = messages.timestamps is not None and self._doubts_timestamps(messages.timestamps)
+            raise RefusedRecord(messages.keys.index(None), NO_KEY, remedy=GIVE_KEY)
+        may_be_rejected = messages.timestamps is not None and self._may_reject_timestamps(messages.timestamps)
         if 2 * messages.size + BATCH_OVERHEAD + MAX_RECORD_OVERHEAD > self._max_bytes:
-            doubtful |= self._doubts_sizes(messages)
-        return doubtful
+            may_be_rejected |= self._may_reject_sizes(messages)
+        return may_be_rejected
 
     def _beyond_proof(self, messages: Messages) -> bool:
         if not self._proven_keyless and None in messages.keys:
@@ -86,10 +87,10 @@ class TopicLimits:
                 return True
         return messages.size > self._proven_request_bytes or _largest(messages) > self._proven_record_bytes
 
-    def _doubts_timestamps(self, timestamps: list[int | None]) -> bool:
+    def _may_reject_timestamps(self, timestamps: list[int | None]) -> bool:
         now = time.time_ns() // 1_000_000
         stamped = list(filter(None, timestamps)) or [now]
-        doubtful = False
+        may_be_rejected = False
         for extreme, distance, limit, way in (
             (max(stamped), max(stamped) - now, self._max_ahead_ms, "after"),
             (min(stamped), now - min(stamped), self._max_behind_ms, "before"),
@@ -98,13 +99,14 @@ class TopicLimits:
                 raise RefusedRecord(
                     timestamps.index(extreme),
                     f"it is {distance} ms {way} now, and the topic allows {limit} "
-                    f"(message.timestamp.{way}.max.ms); timestamps are in milliseconds since 1970",
+                    f"(message.timestamp.{way}.max.ms)",
+                    remedy="timestamps are in milliseconds since 1970",
                     path=("timestamp",),
                 )
-            doubtful |= distance > max(limit - CLOCK_SKEW_MS, limit // 2)
-        return doubtful
+            may_be_rejected |= distance > max(limit - CLOCK_SKEW_MS, limit // 2)
+        return may_be_rejected
 
-    def _doubts_sizes(self, messages: Messages) -> bool:
+    def _may_reject_sizes(self, messages: Messages) -> bool:
         payloads = sum(map(len, filter(None, messages.values))) + sum(map(len, filter(None, messages.keys)))
         # Twice the headers' text is more than their lengths add.
         bound = _largest(messages) + 2 * (messages.size - payloads) + BATCH_OVERHEAD + MAX_RECORD_OVERHEAD
@@ -120,9 +122,6 @@ class TopicLimits:
                         Cause.TOO_LARGE,
                     )
         return False
-
-
-NEEDS_KEY = "it has no key, and the topic is compacted; give the record a key"
 
 
 def record_bytes(messages: Messages, index: int) -> int:

@@ -1,22 +1,19 @@
 """Whether Kafka would take our writes, found out without writing."""
 
 import asyncio
-import logging
 
 from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation, AdminClient
 
-from sidecar.backends.kafka.directory import LOOKUP_TIMEOUT
+from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT
 from sidecar.backends.kafka.properties import connection_properties
 from sidecar.config import KafkaSettings
 from sidecar.errors import Cause, Refused, quote
 
-log = logging.getLogger(__name__)
-
 
 async def require_write_access(settings: KafkaSettings, topic: str) -> None:
     """Any right to a topic lets a principal see it. Passes if the broker does not say which rights it has."""
-    admin = AdminClient(connection_properties(settings), logger=log)
+    admin = AdminClient(connection_properties(settings))
     answers = admin.describe_topics(
         TopicCollection([topic]), include_authorized_operations=True, request_timeout=LOOKUP_TIMEOUT
     )
@@ -26,7 +23,7 @@ async def require_write_access(settings: KafkaSettings, topic: str) -> None:
         return
     if allowed and AclOperation.WRITE not in allowed:
         raise Refused(
-            f"Kafka lets the sidecar see topic {quote(topic)} but denies it writing; "
-            "its principal needs an ACL to write there",
+            f"Kafka lets the sidecar see topic {quote(topic)} but denies it writing",
             Cause.FORBIDDEN,
+            remedy="its principal needs an ACL to write there",
         )

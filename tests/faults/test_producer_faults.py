@@ -20,8 +20,8 @@ async def test_a_success_without_an_offset_is_not_a_200(kafka):
         presumed = SimpleNamespace(partition=lambda: 0, offset=lambda: None)
         asyncio.get_running_loop().call_soon(report, None, presumed)
 
-    [lane] = broker._open
-    lane.producer = SimpleNamespace(produce=produce, purge=lane.producer.purge)
+    [producer] = broker._open
+    producer.client = SimpleNamespace(produce=produce, purge=producer.client.purge)
     assert combined_status([await broker.send(messages)]) == 504
     await broker.close()
 
@@ -41,7 +41,7 @@ async def test_a_stalled_producer_is_freed_without_waiting_for_a_collection(kafk
             queued.clear()
             sending = asyncio.create_task(broker.send(messages, queued.set))
             await queued.wait()
-            [stalled] = [weakref.ref(lane) for lane in broker._open if lane.flights]
+            [stalled] = [weakref.ref(producer) for producer in broker._open if producer.sends]
             assert combined_status([await sending]) == 504
             while stalled() is not None:
                 await asyncio.sleep(0.1)

@@ -3,16 +3,16 @@
 from collections.abc import Awaitable, Callable
 
 from sidecar.backends.kafka.failures import BATCH_REFUSED, TOO_LARGE, failure_for, find_culprit, refusal
-from sidecar.backends.kafka.lane import UNSENT, Flight
 from sidecar.backends.kafka.limits import BATCH_OVERHEAD, MAX_RECORD_OVERHEAD, TopicLimits, record_bytes
+from sidecar.backends.kafka.producer import UNSENT, PendingSend
 from sidecar.core import OVERTAKEN, Failure, Messages, Receipt
 from sidecar.errors import Cause
 
 STEP_RECORDS = 500  # few enough to be queued within one linger, and so to stand or fall together
 
 
-async def send_apart(
-    fly: Callable[[Messages], Awaitable[Flight]],
+async def send_isolated(
+    send_part: Callable[[Messages], Awaitable[PendingSend]],
     messages: Messages,
     pending: list[int],
     receipt: Receipt,
@@ -32,13 +32,11 @@ async def send_apart(
             receipt.partitions[i] if receipt.partitions[i] >= 0 else p
             for i, p in zip(step, asked, strict=True)
         ]
-        flight = await fly(part)
-        flight.receipt.failures = {
-            at: failure_for(messages.topic, error) for at, error in flight.errors.items()
-        }
-        receipt.absorb(step, flight.receipt)
-        refused = {step[at]: error for at, error in flight.errors.items() if error.code() in BATCH_REFUSED}
-        if len(refused) < len(flight.errors):
+        send = await send_part(part)
+        send.receipt.failures = {at: failure_for(messages.topic, error) for at, error in send.errors.items()}
+        receipt.absorb(step, send.receipt)
+        refused = {step[at]: error for at, error in send.errors.items() if error.code() in BATCH_REFUSED}
+        if len(refused) < len(send.errors):
             return  # the broker is in trouble, and the rest stay unsent
         pending = sorted(refused) + pending[len(step) :]
         if not refused:

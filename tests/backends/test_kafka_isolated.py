@@ -1,4 +1,4 @@
-"""Sending apart, against a model of a broker that refuses whole batches."""
+"""Sending in isolation, against a model of a broker that refuses whole batches."""
 
 import asyncio
 
@@ -6,9 +6,9 @@ from confluent_kafka import KafkaError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.backends.kafka.apart import send_apart, unsent_receipt
-from sidecar.backends.kafka.lane import Flight
+from sidecar.backends.kafka.isolated import send_isolated, unsent_receipt
 from sidecar.backends.kafka.limits import BATCH_OVERHEAD, TopicLimits, record_bytes
+from sidecar.backends.kafka.producer import PendingSend
 from sidecar.core import Messages
 
 LIMIT = 600
@@ -26,26 +26,28 @@ def test_the_receipt_matches_the_log_and_order_holds(sent, independent, split):
     messages = Messages("t", keys, values, partitions, independent=independent)
     logs = {0: [], 1: [], 2: []}
 
-    async def fly(part):
-        flight = Flight(len(part.values), None)
+    async def send_part(part):
+        send = PendingSend(len(part.values), None)
         batches = {}
         for at, partition in enumerate(part.partitions):
-            flight.partitions[at] = partition
+            send.partitions[at] = partition
             batches.setdefault((partition, at // split), []).append(at)  # the linger can end mid-request
         for (partition, _), batch in batches.items():
             if BATCH_OVERHEAD + sum(record_bytes(part, at) for at in batch) > LIMIT:
-                flight.errors |= dict.fromkeys(batch, KafkaError(KafkaError.MSG_SIZE_TOO_LARGE))
+                send.errors |= dict.fromkeys(batch, KafkaError(KafkaError.MSG_SIZE_TOO_LARGE))
             elif any(part.keys[at] is None for at in batch):
-                flight.errors |= dict.fromkeys(batch, KafkaError(KafkaError.INVALID_RECORD))
+                send.errors |= dict.fromkeys(batch, KafkaError(KafkaError.INVALID_RECORD))
             else:
                 for at in batch:
-                    flight.offsets[at] = len(logs[partition])
+                    send.offsets[at] = len(logs[partition])
                     logs[partition].append(int(part.values[at]))
-        return flight
+        return send
 
     receipt = unsent_receipt(messages)
     asyncio.run(
-        send_apart(fly, messages, list(range(len(sent))), receipt, TopicLimits(10**6, compressed=False))
+        send_isolated(
+            send_part, messages, list(range(len(sent))), receipt, TopicLimits(10**6, compressed=False)
+        )
     )
 
     written = [index for index in range(len(sent)) if index not in receipt.failures]

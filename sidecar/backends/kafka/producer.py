@@ -1,4 +1,4 @@
-"""One librdkafka producer, and the sendings that wait for its reports."""
+"""One librdkafka producer, and the sends that wait for its reports."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from time import monotonic
 from types import MethodType
 from typing import Any
 
-from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Message, Producer
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Message, cimpl
 
 from sidecar.backends.kafka.wakeup import Wakeup
 from sidecar.core import Messages, Receipt
@@ -26,24 +26,24 @@ _NOW = repeat(0)
 _NONE = repeat(None)
 
 
-class Flight:
+class PendingSend:
     """Collects a request's delivery reports, in any order, and resolves its future at the last."""
 
-    __slots__ = ("errors", "landed", "offsets", "partitions", "receipt", "started", "waiting")
+    __slots__ = ("done", "errors", "offsets", "partitions", "receipt", "started", "waiting")
 
-    def __init__(self, size: int, landed: asyncio.Future[None]) -> None:
+    def __init__(self, size: int, done: asyncio.Future[None]) -> None:
         self.partitions = [-1] * size
         self.offsets = [-1] * size
         self.receipt = Receipt(self.partitions, self.offsets, {})
         self.errors: dict[int, KafkaError] = {}
         self.waiting = size
-        self.landed = landed
+        self.done = done
         self.started = monotonic()
 
-    def land(self, flights: set["Flight"]) -> None:
-        flights.discard(self)
-        if not self.landed.done():
-            self.landed.set_result(None)
+    def finish(self, sends: set["PendingSend"]) -> None:
+        sends.discard(self)
+        if not self.done.done():
+            self.done.set_result(None)
 
     def abandon(self) -> None:
         for index, offset in enumerate(self.offsets):
@@ -54,59 +54,57 @@ class Flight:
         self.errors = dict(self.errors)
 
 
-class Lane:
+class Producer:
     def __init__(self, properties: dict[str, Any], on_error: Callable[[KafkaError], None]) -> None:
-        self.flights: set[Flight] = set()
+        self.sends: set[PendingSend] = set()
         self.broken = False
         self.partition_counts: dict[str, int] = {}  # of the topics that the producer has been told of
-        self._boarding: list[tuple[Flight, Messages, bool]] = []
+        self._unqueued: list[tuple[PendingSend, Messages, bool]] = []
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
-        self._introductions: SingleFlight[object] = SingleFlight()
+        self._prefetches: SingleFlight[object] = SingleFlight()
         try:
-            self.producer = Producer(properties | {"error_cb": on_error})
+            self.client = cimpl.Producer(properties | {"error_cb": on_error})
         except KafkaException as error:
             raise ConfigError(f"kafka.properties: {error.args[0].str()}") from None
-        self._wakeup = Wakeup(self.producer, self.poll)
+        self._wakeup = Wakeup(self.client, self.poll)
 
-    async def introduce(self, topic: str, partitions: int, timeout: float) -> None:
+    async def prefetch_metadata(self, topic: str, partitions: int, timeout: float) -> None:
         """Left to itself, librdkafka takes up to a second to find a topic or to get its producer id."""
-        await self._introductions.run(
-            topic, lambda: asyncio.to_thread(self.producer.list_topics, topic, timeout)
-        )
+        await self._prefetches.run(topic, lambda: asyncio.to_thread(self.client.list_topics, topic, timeout))
         self.partition_counts[topic] = partitions
 
-    def send(self, messages: Messages, *, read_timestamps: bool = False) -> Flight:
-        flight = Flight(len(messages.values), self._loop.create_future())
-        if not self._boarding:
+    def send(self, messages: Messages, *, read_timestamps: bool = False) -> PendingSend:
+        send = PendingSend(len(messages.values), self._loop.create_future())
+        if not self._unqueued:
             # What one turn of the loop encodes leaves together, in fewer and so cheaper Kafka requests.
-            self._loop.call_soon(self._depart)
-        self._boarding.append((flight, messages, read_timestamps))
-        self.flights.add(flight)
-        return flight
+            self._loop.call_soon(self._queue_all)
+        self._unqueued.append((send, messages, read_timestamps))
+        self.sends.add(send)
+        return send
 
-    def _depart(self) -> None:
-        boarding, self._boarding = self._boarding, []
-        for flight, messages, read_timestamps in boarding:
-            self._produce(flight, messages, read_timestamps)
+    def _queue_all(self) -> None:
+        unqueued, self._unqueued = self._unqueued, []
+        for send, messages, read_timestamps in unqueued:
+            self._produce(send, messages, read_timestamps)
 
-    def _produce(self, flight: Flight, messages: Messages, read_timestamps: bool) -> None:
-        partitions, offsets, errors, flights = flight.partitions, flight.offsets, flight.errors, self.flights
+    def _produce(self, send: PendingSend, messages: Messages, read_timestamps: bool) -> None:
+        partitions, offsets, errors, sends = send.partitions, send.offsets, send.errors, self.sends
 
         def report(index: int, error: KafkaError | None, message: Any) -> None:
             partitions[index] = message.partition()
             if error is None and (offset := message.offset()) is not None:
                 offsets[index] = offset
                 if read_timestamps:
-                    _note_timestamp(flight.receipt, index, message)
+                    _note_timestamp(send.receipt, index, message)
             else:
                 errors[index] = PRESUMED if error is None else error
-            flight.waiting -= 1
-            if not flight.waiting:
-                flight.land(flights)
+            send.waiting -= 1
+            if not send.waiting:
+                send.finish(sends)
 
         asked, stamps = messages.partitions, messages.timestamps
-        produce: Any = self.producer.produce
+        produce: Any = self.client.produce
         queued: list[None] = []
         try:
             queued += map(
@@ -126,13 +124,13 @@ class Lane:
             if reason.code() == KafkaError._FATAL:
                 self.broken, reason = True, UNSENT
             errors.update(dict.fromkeys(range(index, len(offsets)), UNSENT) | {index: reason})
-            flight.waiting = index
+            send.waiting = index
             if not index:
-                flight.land(flights)
+                send.finish(sends)
 
     def poll(self) -> None:
         try:
-            self.producer.poll(0)
+            self.client.poll(0)
         except KafkaException as error:  # a fatal error skips error_cb
             self.broken = True
             self._on_error(error.args[0])
@@ -141,19 +139,19 @@ class Lane:
     def give_up(self, grace: float) -> None:
         """Takes no more requests, and after the grace stops sending whatever is still unconfirmed."""
         self.broken = True
-        self._loop.call_later(grace, partial(self.producer.purge, blocking=False))
+        self._loop.call_later(grace, partial(self.client.purge, blocking=False))
 
-    def abandon_flights(self, started_before: float) -> None:
+    def abandon_sends(self, started_before: float) -> None:
         """A failed producer can lose a report."""
-        for flight in [flight for flight in self.flights if flight.started < started_before]:
-            flight.abandon()
-            flight.land(self.flights)
+        for send in [send for send in self.sends if send.started < started_before]:
+            send.abandon()
+            send.finish(self.sends)
 
     def close(self) -> None:
-        self.abandon_flights(monotonic())
+        self.abandon_sends(monotonic())
         self._wakeup.close()
         del self._wakeup  # a cycle, which would keep the producer's threads and connections alive
-        self.producer.purge(blocking=False)
+        self.client.purge(blocking=False)
 
 
 def _note_timestamp(receipt: Receipt, index: int, message: Message) -> None:

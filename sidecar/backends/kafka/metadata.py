@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType, TopicMetadata
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType
 
 from sidecar import metrics
 from sidecar.backends.kafka.limits import TopicLimits
@@ -24,6 +24,7 @@ LOOKUP_TIMEOUT = 3.0
 REFRESH_AFTER = 30.0
 FORGET_AFTER = 3600.0
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+NO_SUCH_TOPIC = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError.TOPIC_EXCEPTION}
 _NOT_READY = (KafkaError.LEADER_NOT_AVAILABLE, KafkaError.UNKNOWN_TOPIC_OR_PART)
 
 
@@ -34,7 +35,7 @@ class Topic:
         self.checked_at = 0.0
 
 
-class Directory:
+class TopicMetadata:
     def __init__(self, settings: KafkaSettings, *, read_configs: bool = True) -> None:
         self.trusted: dict[str, Topic] = {}  # may be used without asking the broker
         self.cluster_id: str | None = None
@@ -89,9 +90,9 @@ class Directory:
         """With all topics, or with the one named."""
         if topic is not None and not _TOPIC_NAME.fullmatch(topic):
             raise Refused(
-                f"there is no topic {quote(topic)}: a name is up to 249 letters, digits, dots, dashes "
-                "and underscores",
+                f"there is no topic {quote(topic)}",
                 Cause.UNKNOWN_TOPIC,
+                remedy="a name is up to 249 letters, digits, dots, dashes and underscores",
             )
         deadline = monotonic() + LOOKUP_TIMEOUT  # includes any wait for a thread
 
@@ -124,14 +125,14 @@ class Directory:
         self._admin.poll(0)
         error = self._last_error
         if error is not None and error.code() == KafkaError._AUTHENTICATION:
-            return Refused(
-                "Kafka authentication failed: it did not accept the sidecar's username and password; "
-                f"check kafka.properties (sasl.*). {error.str()}",
+            return Unavailable(
+                f"Kafka authentication failed: {error.str()}",
                 Cause.BROKER_AUTHENTICATION,
+                remedy="check the sidecar's username and password in kafka.properties (sasl.*)",
             )
         servers = ",".join(self._settings.servers)
         return Unavailable(
-            f"the Kafka broker at {servers} did not answer, and nothing was written"
+            f"the Kafka broker at {servers} did not answer"
             + (f"; last error: {error.str()}" if error else "")
         )
 
@@ -168,13 +169,13 @@ class Directory:
         return topic
 
 
-def _replica_shortage(topic: TopicMetadata, configs: dict[str, str | None]) -> Unavailable | None:
+def _replica_shortage(topic: Any, configs: dict[str, str | None]) -> Unavailable | None:
     """Only when no partition can take a record. Sending would get a slow 504 that names no cause."""
     needed = int(configs.get("min.insync.replicas") or 1)
     if all(0 < len(each.isrs) < min(needed, len(each.replicas)) for each in topic.partitions.values()):
         return Unavailable(
             f"topic {quote(topic.topic or '')} has fewer in-sync replicas than its min.insync.replicas "
-            f"({needed}), and nothing was written; a broker is down or behind"
+            f"({needed}); a broker is down or behind"
         )
     return None
 
@@ -182,14 +183,12 @@ def _replica_shortage(topic: TopicMetadata, configs: dict[str, str | None]) -> U
 def topic_error(topic: str, error: KafkaError) -> SidecarError:
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         return Refused(
-            f"Kafka denied the sidecar access to topic {quote(topic)} (authorization failed); "
-            "its principal needs an ACL to write there",
+            f"Kafka denied the sidecar access to topic {quote(topic)} (authorization failed)",
             Cause.FORBIDDEN,
+            remedy="its principal needs an ACL to write there",
         )
-    if error.code() in (
-        KafkaError.UNKNOWN_TOPIC_OR_PART,
-        KafkaError._UNKNOWN_TOPIC,
-        KafkaError.TOPIC_EXCEPTION,
-    ):
-        return Refused(f"there is no topic {quote(topic)}; check its name, or create it", Cause.UNKNOWN_TOPIC)
-    return Unavailable(f"topic {quote(topic)} is not available, and nothing was written: {error.str()}")
+    if error.code() in NO_SUCH_TOPIC:
+        return Refused(
+            f"there is no topic {quote(topic)}", Cause.UNKNOWN_TOPIC, remedy="check its name, or create it"
+        )
+    return Unavailable(f"topic {quote(topic)} is not available: {error.str()}")

@@ -1,13 +1,14 @@
 """Pulsar's JSON type: a value that fits an Avro schema, written as the plain JSON that its consumers read.
 
 The Avro encoder checks the value and fills its defaults. What it wrote is read back, with no need for checks,
-and spelled as Pulsar's Java client would: unions without tags, bytes in base64, times as their numbers.
+and spelled as Pulsar's Java client reads it: unions without tags, bytes in base64, times as ISO 8601 text.
 """
 
 import math
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -16,16 +17,21 @@ from uuid import UUID
 import msgspec
 from msgspec import Raw
 
+from sidecar.codec.avro.decoder import read_big_decimal
 from sidecar.codec.avro.encoder import AvroCodec
 from sidecar.codec.avro.leaves import EXACT, pack_float
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.parse import parse
+from sidecar.codec.times import PER_SECOND
 from sidecar.codec.values import UNREADABLE, read_exact_json
 from sidecar.core import Codec, Rules, Schema
 from sidecar.errors import InvalidValue
 
 # A default of a few bytes can stand for any number of records, and JSON spells out each one's field names.
 MAX_NAME_BYTES = 64 * 2**20
+
+_DAYS_IN_400_YEARS = 146_097
+_EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 
 _Read = Callable[[bytes, int], tuple[Any, int]]  # gives the value at a position, and the next position
 
@@ -80,6 +86,8 @@ class _AvroJsonCodec:
                 return partial(_read_symbol, node.symbols)
             case "bytes" | "fixed":
                 return partial(_read_bytes, node)
+            case "int" | "long" if node.logical:
+                return partial(_read_time, node.logical)
         return _SCALARS[node.kind]
 
     def _record_reader(self, node: Node) -> _Read:
@@ -114,6 +122,36 @@ def _read_long(data: bytes, at: int) -> tuple[int, int]:
     return bits >> 1 ^ -(bits & 1), at + 1
 
 
+def _read_time(logical: str, data: bytes, at: int) -> tuple[str, int]:
+    number, at = _read_long(data, at)
+    return _time_text(logical, number), at
+
+
+def _time_text(logical: str, number: int) -> str:
+    """Java takes an integer for seconds in an Instant, and throws on one for a time or a local timestamp."""
+    if logical == "date":
+        return _date_text(number)
+    per_second = PER_SECOND[logical.rpartition("-")[2]]
+    seconds, fraction = divmod(number, per_second)
+    days, seconds = divmod(seconds, 86_400)
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    if fraction:
+        clock += f".{str(per_second + fraction)[1:]}"
+    if logical.startswith("time-"):
+        return clock
+    return f"{_date_text(days)}T{clock}{'' if logical.startswith('local') else 'Z'}"
+
+
+def _date_text(days: int) -> str:
+    """The calendar repeats every 400 years, which reaches the years that Java has and Python lacks."""
+    cycles, days = divmod(days, _DAYS_IN_400_YEARS)
+    text = date.fromordinal(_EPOCH_ORDINAL + days).isoformat()
+    if not cycles:
+        return text
+    year = int(text[:4]) + 400 * cycles
+    return format(year, "04" if 0 <= year <= 9999 else "+05") + text[4:]
+
+
 def _read_string(data: bytes, at: int) -> tuple[str, int]:
     size, at = _read_long(data, at)
     return data[at : at + size].decode(), at + size
@@ -142,6 +180,8 @@ def _finite(number: float) -> float:
 def _read_bytes(node: Node, data: bytes, at: int) -> tuple[object, int]:
     size, at = (node.size, at) if node.kind == "fixed" else _read_long(data, at)
     content = data[at : at + size]
+    if node.logical == "big-decimal":
+        return read_big_decimal(content), at + size
     if node.logical == "decimal":
         return Decimal(int.from_bytes(content, signed=True)).scaleb(-node.scale, EXACT), at + size
     return UUID(bytes=content) if node.logical == "uuid" else content, at + size

@@ -24,7 +24,7 @@ _QUOTED_INTEGER = re.compile(r"-?[0-9]{1,40}").fullmatch
 # Python's own parsers take more spellings than these, and stop at microseconds: the first group is the rest.
 _DATE = r"[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 _TIME = r"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]{1,6}+([0-9]*+)|)|)"
-_OFFSET = r"([Zz]|[+-](?:[01][0-9]|2[0-3]):[0-5][0-9]|)"
+_OFFSET = r"([Zz]|[+-](?:[01][0-9]|2[0-3])(?::?[0-5][0-9]|)|)"
 _DATE_TEXT = re.compile(_DATE).fullmatch
 _TIME_TEXT = re.compile(_TIME + _OFFSET).fullmatch
 _TIMESTAMP_TEXT = re.compile(f"{_DATE}[Tt ]{_TIME}{_OFFSET}").fullmatch
@@ -108,7 +108,7 @@ def read_time(value: object, what: str) -> int:
 
 
 def read_timestamp(value: object, what: str, *, local: bool = False) -> int:
-    """Nanoseconds since 1970 of RFC 3339 text, which has no offset if `local`. Finer digits are cut."""
+    """Nanoseconds since 1970 of ISO 8601 text, which has no offset if `local`. Finer digits are cut."""
     if type(value) is not str or not (match := _TIMESTAMP_TEXT(value)):
         raise expected(what, value, f'write it like "2027-03-04T12:00:00{"" if local else "Z"}"')
     finer, offset = match.groups()

@@ -1,6 +1,7 @@
 """Reading JSON values, and naming them in errors, the same way for every format."""
 
 import binascii
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal, InvalidOperation
 
@@ -16,6 +17,17 @@ read_exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
 
 # What the two readers raise on text that the envelope's parser passed over.
 UNREADABLE = (msgspec.DecodeError, InvalidOperation, RecursionError)
+
+
+# The group is text to keep: a string, or a comment that never ends, which the JSON parser will refuse.
+_COMMENT = re.compile(r'//[^\r\n]*|/\*.*?\*/|("(?:[^"\\]++|\\.)*+"?|/\*.*)', re.DOTALL)
+
+
+def without_comments(text: str) -> str:
+    """JSON with its // and /* */ comments blanked out. Java's Avro parser allows them in a schema."""
+    if "//" not in text and "/*" not in text:
+        return text
+    return _COMMENT.sub(lambda found: found[1] or " " * len(found[0]), text)
 
 
 def unreadable(error: BaseException) -> InvalidValue:

@@ -101,6 +101,8 @@ class _Sampler:
         random, logical = self._random, node.logical or ""
         if logical == "uuid":
             return str(UUID(int=random.getrandbits(128), version=4))
+        if logical == "big-decimal":
+            return random.randrange(100_000) / 100
         if logical == "decimal":
             places = min(node.scale, 2)
             unscaled = random.randrange(10 ** (places + min(node.precision - node.scale, 3)))

@@ -47,8 +47,12 @@ def logical(type, name, /, **more):
             "-1234567890123456789012.5",
             "-1234567890123456789012.50",
         ),
-        (logical("long", "timestamp-micros"), '"1970-01-01T01:00:01+01:00"', "1000000"),
-        (logical("int", "date"), '"1970-01-11"', "10"),
+        (logical("long", "timestamp-micros"), '"1970-01-01T01:00:01+01:00"', '"1970-01-01T00:00:01Z"'),
+        (logical("long", "timestamp-millis"), "-1", '"1969-12-31T23:59:59.999Z"'),
+        (logical("long", "local-timestamp-nanos"), "1", '"1970-01-01T00:00:00.000000001"'),
+        (logical("int", "time-millis"), "3723004", '"01:02:03.004"'),
+        (logical("bytes", "big-decimal"), "12.50", "12.50"),
+        (logical("int", "date"), "10", '"1970-01-11"'),
         (logical("fixed", "uuid", name="U", size=16), f'"{UUID}"', f'"{UUID}"'),
     ],
 )
@@ -107,3 +111,8 @@ def test_the_decoder_keeps_digits_and_refuses_what_is_not_json():
     assert decode(b'{"v":0.10}') == {"v": Decimal("0.10")}
     with pytest.raises(ValueError, match="not readable JSON"):
         decode(b'"\xff"')
+
+
+def test_the_decoder_reads_times_that_were_written_as_integers():
+    schema = Schema(Format.AVRO_JSON, json.dumps(logical("long", "timestamp-millis")))
+    assert avro_json.compile_decoder(schema, ())(b"1804161600000") == 1804161600000

@@ -15,9 +15,10 @@ def test_a_quoted_decimal_is_not_read_as_bytes_unless_the_topic_says_so(start_si
         id = registry.register(f"{topic}-value", MONEY)
         return sidecar.post(f"/topics/{topic}", {"value_schema_id": id, "records": [{"value": value}]}, V2)
 
-    reply = post(unsaid, "9.5")
-    assert (reply.status, "bytes_encoding" in reply.text) == (400, True)
-    assert post(unsaid, "\u0004Ò").status == post(said, "9.5").status == 200
+    for text in ("9.5", "100", "B88=", "\u0004Ò"):
+        reply = post(unsaid, text)
+        assert (reply.status, "bytes_encoding" in reply.text) == (400, True)
+    assert post(unsaid, 12.34).status == post(said, "9.5").status == 200
     assert [m.value()[5:] for m in kafka.read(unsaid) + kafka.read(said)] == [b"\x04\xd2", b"9.5"]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from sidecar.codec.avro.decoder import decode
 from sidecar.codec.avro.encoder import AvroCodec
 from sidecar.codec.avro.parse import parse
 from sidecar.codec.avro.text import fingerprint, meaning, standalone_text
@@ -19,6 +20,4 @@ def compile_decoder(
     schema: Schema, message_indexes: tuple[int, ...] = (), *, bare_bytes: bool = False
 ) -> Callable[[bytes], object]:
     """`bare_bytes` says that a top-level "bytes" value has no length, as under Confluent's framing."""
-    from sidecar.codec.avro.decoder import decode
-
     return partial(decode, parse(schema), bare_bytes)

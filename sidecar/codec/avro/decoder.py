@@ -57,17 +57,17 @@ class _Reader:
             case "string":
                 value = self._text()
             case "int" | "long":
-                value = self._integer(32 if node.kind == "int" else 64)
+                value = self.integer(32 if node.kind == "int" else 64)
             case "double":
-                [value] = struct.unpack("<d", self._take(8))
+                [value] = struct.unpack("<d", self.take(8))
             case "float":
-                [value] = struct.unpack("<f", self._take(4))
+                [value] = struct.unpack("<f", self.take(4))
             case "boolean":
-                value = self._integer(1) != 0
+                value = self.integer(1) != 0
             case "enum":
                 value = self._choose(node.symbols)
             case "bytes" | "fixed":
-                value = self._take(node.size if node.kind == "fixed" else self._integer())
+                value = self.take(node.size if node.kind == "fixed" else self.integer())
             case "array":
                 value = []
                 while count := self._block():
@@ -78,47 +78,62 @@ class _Reader:
                     value |= {self._text(): self.read(node.children[0]) for _ in range(count)}
         return value if node.logical in (None, "duration") else _convert(node, value)
 
-    def _take(self, size: int) -> bytes:
+    def take(self, size: int) -> bytes:
         start, end = self._position, self._position + size
         if not start <= end <= len(self._payload):
             raise ValueError("they end too soon, or hold a wrong length")
         self._position = end
         return self._payload[start:end]
 
-    def _integer(self, width: int = 64) -> int:
+    def integer(self, width: int = 64) -> int:
         bits = 0
         for shift in range(0, width, 7):
-            [byte] = self._take(1)
+            [byte] = self.take(1)
             bits |= (byte & 127) << shift
             if byte < 128 and not bits >> width:
                 return bits >> 1 ^ -(bits & 1)
         raise ValueError("a number is too large for its type")
 
     def _text(self) -> str:
-        return self._take(self._integer()).decode()
+        return self.take(self.integer()).decode()
 
     def _choose(self, choices: tuple[_Choice, ...]) -> _Choice:
-        index = self._integer()
+        index = self.integer()
         if not 0 <= index < len(choices):
             raise ValueError("they name a branch or a symbol that it lacks")
         return choices[index]
 
     def _block(self) -> int:
-        count = self._integer()
+        count = self.integer()
         if count < 0:  # the block's size in bytes follows
-            self._integer()
+            self.integer()
         return abs(count)
+
+
+def read_big_decimal(content: bytes) -> Decimal | None:
+    """None unless the content is an unscaled number as Avro bytes, then its scale as an Avro int."""
+    reader = _Reader(content)
+    try:
+        unscaled, scale = reader.take(reader.integer()), reader.integer(32)
+        reader.finish()
+    except ValueError:
+        return None
+    return _decimal(unscaled, scale) if unscaled else None
+
+
+def _decimal(unscaled: bytes, scale: int) -> Decimal | None:
+    if len(unscaled.lstrip(b"\x00\xff")) > MAX_DECIMAL_DIGITS:
+        return None
+    return Decimal(int.from_bytes(unscaled, signed=True)).scaleb(-scale, EXACT)
 
 
 def _convert(node: Node, value: Any) -> object:
     """A logical type's Python value, or the underlying value if Python's type cannot hold it exactly."""
     logical = node.logical or ""
     try:
-        if logical == "decimal":
-            too_long = len(value.lstrip(b"\x00\xff")) > MAX_DECIMAL_DIGITS
-            return (
-                value if too_long else Decimal(int.from_bytes(value, signed=True)).scaleb(-node.scale, EXACT)
-            )
+        if logical.endswith("decimal"):
+            number = _decimal(value, node.scale) if logical == "decimal" else read_big_decimal(value)
+            return value if number is None else number
         if logical == "uuid":
             return UUID(value) if node.kind == "string" else UUID(bytes=value)
         if logical == "date":

@@ -38,15 +38,15 @@ _MOST_INLINED = 600
 _DEEPEST_INLINED = 5
 _UNCOUNTED_FILL = 64  # bytes of defaults in one record
 _FILL_PER_FIELD = 4  # charged beside its bytes, since even an empty default takes time
-_BAD_DEFAULT = "missing, and its default in the schema does not fit its type; send the field"
 
 
 class Emitter:
     def __init__(self, rules: Rules, defaults: Defaults) -> None:
         self.source = Source(_HELPERS)
         self._ignore_unknown = rules.ignore_unknown_fields
+        self._null_is_empty = rules.null_is_empty
         self._defaults = defaults
-        self._leaves = LeafEmitter(self.source, rules.bytes_encoding)
+        self._leaves = LeafEmitter(self.source, rules)
         self._functions: dict[tuple[Node, int], str] = {}
         self._unwritten: list[tuple[str, Callable[[], list[str]]]] = []
         self._choosers: dict[Node, tuple[Chooser, str, list[str]]] = {}
@@ -173,7 +173,7 @@ class Emitter:
         with source.block("else"):
             default = self._defaults.of(field)
             if default is None:
-                source.line(f"raise InvalidValue({_BAD_DEFAULT!r})")
+                source.line(f"raise {source.constant(self._defaults.refusal(field), 'bad_default')}()")
                 return names
             if counted:
                 source.line(f"state.filled_bytes += {len(default) + _FILL_PER_FIELD}")
@@ -187,7 +187,8 @@ class Emitter:
         is_map, inner = node.kind == "map", shape.inner[0] if shape else None
         if not shape:
             refusal = f"not_a_container({source.constant(node, node.kind)}, {value})"
-            source.line(f"if type({value}) is not {'dict' if is_map else 'list'}: raise {refusal}")
+            wrong = f"type({value}) is not {'dict' if is_map else 'list'}"
+            source.line(f"if {wrong}{f' and {value} is not None' * self._null_is_empty}: raise {refusal}")
         written, key, item = source.fresh("written"), source.fresh("key"), source.fresh("item")
         with source.block(f"if {value}"):
             count = self._leaves.length(value)

@@ -4,11 +4,11 @@ Each method writes statements that check a variable, and returns expressions for
 """
 
 from sidecar import varints
-from sidecar.codec.avro import leaves, misfits
+from sidecar.codec.avro import decimals, integers, leaves, misfits
 from sidecar.codec.avro.model import Node
 from sidecar.codec.source import Source
 from sidecar.codec.values import expected
-from sidecar.core import BytesEncoding
+from sidecar.core import Rules
 from sidecar.errors import InvalidValue
 
 EMPTY = "b''"
@@ -44,9 +44,9 @@ _LOOK_UPS = {
 
 
 class LeafEmitter:
-    def __init__(self, source: Source, encoding: BytesEncoding | None) -> None:
+    def __init__(self, source: Source, rules: Rules) -> None:
         self._source = source
-        self._encoding = encoding
+        self._rules = rules
         self._constants: dict[Node, str] = {}
 
     def emit(self, node: Node, value: str, known: type | None) -> list[str]:
@@ -94,10 +94,11 @@ class LeafEmitter:
         number, call = value, f"{self._constant(node)}({value})"
         if known is not int:
             number = self._assign(f"{value} if type({value}) is int else -1")
-        with source.block(f"if {number} < {0 if counts[0] == 1 else 2 ** (14 * counts[0] - 15)}"):
+        low, high = integers.unchecked_range(node, self._rules.check_times)
+        with source.block(f"if {number} < {max(low, 0 if counts[0] == 1 else 2 ** (14 * counts[0] - 15))}"):
             assign_all(source, parts, [call])
         for count in counts:
-            limit = min(2 ** (14 * count - 1), leaves.integer_range(node)[1] + 1)
+            limit = min(2 ** (14 * count - 1), high + 1)
             with source.block(f"elif {number} < {limit}"):
                 assign_all(source, parts, _look_ups(value, count))
         with source.block("else"):
@@ -132,12 +133,17 @@ class LeafEmitter:
         """An enum's table, or the writer that a type calls."""
         if node not in self._constants:
             constant: object
+            encoding = self._rules.bytes_encoding
             if node.kind == "enum":
                 constant = {symbol: varints.write_long(index) for index, symbol in enumerate(node.symbols)}
             elif node.kind in ("int", "long"):
-                constant = leaves.integer_writer(node)
+                constant = integers.integer_writer(node, self._rules.check_times)
+            elif node.logical == "decimal":
+                constant = decimals.decimal_writer(node, encoding)
+            elif node.logical == "big-decimal":
+                constant = decimals.big_decimal_writer(encoding)
             else:
-                constant = leaves.bytes_writer(node, self._encoding)
+                constant = leaves.bytes_writer(node, encoding)
             self._constants[node] = self._source.constant(constant, node.kind)
         return self._constants[node]
 

@@ -34,9 +34,9 @@ class AvroCodec:
     def __init__(self, root: Node, rules: Rules) -> None:
         self.name = root.name if root.kind == "record" else None
         self._is_bytes = root.kind == "bytes"
-        defaults = Defaults()
+        defaults = Defaults(rules.check_times)
         emitter = Emitter(rules, defaults)
-        shape = Shapes(defaults, rules.ignore_unknown_fields).of(root)
+        shape = Shapes(defaults, rules).of(root)
         first = _emit_loop(emitter, root, shape)
         second = _emit_loop(emitter, root, None) if shape else first
         module = emitter.compile()

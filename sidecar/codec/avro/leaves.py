@@ -16,8 +16,8 @@ from sidecar.codec.avro.misfits import FatalValueError
 from sidecar.codec.avro.model import Node
 from sidecar.codec.values import expected, read_base64
 from sidecar.core import BytesEncoding
-from sidecar.errors import BadSchema, InvalidValue, quote
-from sidecar.varints import SMALL, with_length, write_long
+from sidecar.errors import InvalidValue, Option
+from sidecar.varints import with_length
 
 Leaf = Callable[[Any], bytes]
 
@@ -30,7 +30,7 @@ pack_float = struct.Struct("<f").pack
 is_uuid = re.compile("-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12))).fullmatch
 is_decimal_text = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?").fullmatch
 _is_base64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}").fullmatch
-_SET_ENCODING = "set bytesEncoding in the request, or bytes_encoding for the topic,"
+_SET_ENCODING = "set bytes_encoding for the topic"
 
 
 def exact(value: Any) -> Any:
@@ -42,30 +42,6 @@ def integer_range(node: Node) -> tuple[int, int]:
     if node.logical in ("time-millis", "time-micros"):
         return 0, scalars.NANOS_PER_DAY // NANOS_PER_UNIT[node.logical.removeprefix("time-")] - 1
     return (-(2**31), 2**31 - 1) if node.kind == "int" else (-(2**63), 2**63 - 1)
-
-
-def integer_writer(node: Node) -> Leaf:
-    low, high = integer_range(node)
-    logical = node.logical or ""
-    what = f"a {logical}" if logical else "an int" if node.kind == "int" else "a long"
-    unit = NANOS_PER_UNIT.get(logical.rpartition("-")[2], 1)
-    read_text: Callable[[object, str], int] = scalars.read_date if logical == "date" else scalars.read_time
-    if "timestamp" in logical:
-        read_text = scalars.read_timestamp
-    if logical.startswith("local"):
-        read_text = partial(scalars.read_timestamp, local=True)
-
-    def write(value: Any) -> bytes:
-        if type(value) is int and low <= value <= high:
-            return write_long(value)
-        if logical and type(value) is str:
-            number = read_text(value, what) // unit
-            if not low <= number <= high:
-                raise expected(what, value, "the type only holds the years 1678 to 2261")
-            return write_long(number)
-        return write_long(scalars.read_integer(exact(value), what, low, high, quoted=node.kind == "long"))
-
-    return write
 
 
 def write_double(value: Any) -> bytes:
@@ -98,13 +74,20 @@ def code_points(value: object, what: str) -> bytes:
         return value.encode("latin-1")
     except UnicodeEncodeError:
         advice = f'each character stands for one byte, up to U+00FF; or {_SET_ENCODING} to "base64"'
-        raise expected(what, value, advice) from None
+        raise InvalidValue(
+            expected(what, value).problem, remedy=advice, option=Option.BYTES_ENCODING
+        ) from None
+
+
+def needs_encoding(what: str, value: str, remedy: str) -> FatalValueError:
+    """For a string with two readings. The remedy has {} where the setting is to be named."""
+    return FatalValueError(
+        expected(what, value).problem, remedy=remedy.format(_SET_ENCODING), option=Option.BYTES_ENCODING
+    )
 
 
 def bytes_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
-    """For bytes and fixed, whatever their logical type."""
-    if node.logical == "decimal":
-        return _decimal_writer(node, encoding)
+    """For bytes and fixed, other than decimals."""
     if node.logical == "uuid":
         return partial(_write_fixed_uuid, encoding)
     fixed = node.kind == "fixed"
@@ -112,8 +95,9 @@ def bytes_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
 
     def write(value: Any) -> bytes:
         if encoding is None and type(value) is str and _could_be_base64(value):
-            advice = f'it could be base64 or a byte for each character; {_SET_ENCODING} to "base64" or "avro"'
-            raise FatalValueError(expected(what, value).problem, remedy=advice)
+            raise needs_encoding(
+                what, value, 'it could be base64 or a byte for each character; {} to "base64" or "avro"'
+            )
         content = read_base64(value) if encoding == "base64" else code_points(value, what)
         if not fixed:
             return with_length(content)
@@ -148,61 +132,3 @@ def _could_be_base64(text: str) -> bool:
     except InvalidValue:
         return False
     return True
-
-
-def _decimal_writer(node: Node, encoding: BytesEncoding | None) -> Leaf:
-    scale, size, fixed = node.scale, node.size, node.kind == "fixed"
-    if size > MAX_DECIMAL_DIGITS:  # each short number would be padded to this size
-        raise BadSchema(
-            f"the Avro schema's decimal {quote(node.name)} is over {MAX_DECIMAL_DIGITS} bytes long"
-        )
-    digits = min(node.precision, MAX_DECIMAL_DIGITS)
-    limit, whole_digits = 10**digits, digits - scale
-    what = f"a decimal of at most {digits} digits, {scale} of them after the point"
-
-    def unscale(number: Decimal, value: object) -> int:
-        if number.adjusted() >= whole_digits:  # first, since a huge exponent takes seconds to expand
-            if not number:
-                return 0
-            raise expected(what, value, "it has too many digits before the point")
-        scaled = number.scaleb(scale, EXACT)
-        unscaled = int(scaled)
-        if unscaled != scaled:
-            raise expected(what, value, "round it first")
-        return unscaled
-
-    def read_string(value: str) -> int:
-        if encoding is None:
-            advice = f'send a number, or {_SET_ENCODING} to "base64" for decimal text or "avro" for bytes'
-            raise FatalValueError(expected(what, value).problem, remedy=advice)
-        if encoding == "base64":
-            if not is_decimal_text(value):
-                raise expected(what, value, 'write it like "12.5"')
-            return unscale(Decimal(value), value)
-        if encoding == "assumed_avro" and "." in value and is_decimal_text(value):
-            advice = (
-                "as Avro's JSON encoding these would be the bytes of another number; send a number, or set "
-                'bytes_encoding for the topic to "base64" for decimal text or "avro" for bytes'
-            )
-            raise FatalValueError(expected(what, value).problem, remedy=advice)
-        content = code_points(value, what)
-        unscaled = int.from_bytes(content, signed=True)
-        if not content or (fixed and len(content) != size) or not -limit < unscaled < limit:
-            raise expected(what, value, "a string is read as the unscaled number's bytes; send a number")
-        return unscaled
-
-    def write(value: Any) -> bytes:
-        if type(value) is bytes:
-            unscaled = unscale(Decimal(value.decode()), value)
-        elif type(value) is int:
-            unscaled = unscale(Decimal(value), value)
-        elif type(value) is str:
-            unscaled = read_string(value)
-        else:
-            raise expected(what, value)
-        if fixed:
-            return unscaled.to_bytes(size, signed=True)
-        fewest = (unscaled if unscaled >= 0 else ~unscaled).bit_length() // 8 + 1
-        return SMALL[fewest] + unscaled.to_bytes(fewest, signed=True)
-
-    return write

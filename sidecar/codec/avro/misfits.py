@@ -27,7 +27,9 @@ def misspelt(misfit: InvalidValue, hint: Callable[[], str]) -> Misspelt:
 
 def finished(misfit: InvalidValue, index: int) -> InvalidValue:
     hint = misfit.hint() if isinstance(misfit, Misspelt) else ""
-    result = InvalidValue(misfit.problem, *misfit.path, remedy=hint or misfit.remedy)
+    result = InvalidValue(
+        misfit.problem, *misfit.path, remedy=hint or misfit.remedy, option=misfit.option, cause=misfit.cause
+    )
     result.index = index
     return result
 
@@ -44,6 +46,10 @@ def not_a_symbol(enum: Node, value: object) -> InvalidValue:
 
 def not_a_container(node: Node, value: object) -> InvalidValue:
     what = {"array": "an array", "map": "an object"}.get(node.kind) or f"an object for {quote(node.name)}"
+    if value is None and node.kind != "record":
+        empty = "[]" if node.kind == "array" else "{}"
+        advice = f"send {empty}, or set null_collections: empty for the topic"
+        return expected(what, value, f"Go sends null for an empty slice or map: {advice}")
     quoted = isinstance(value, str) and value.lstrip().startswith("[" if node.kind == "array" else "{")
     return expected(what, value, "send the JSON itself, not a string that holds it" if quoted else "")
 

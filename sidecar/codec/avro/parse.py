@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from sidecar.codec.avro.model import MISSING, PRIMITIVES, Field, Node
-from sidecar.codec.values import MAX_DEPTH, UNREADABLE, describe, read_exact_json
+from sidecar.codec.values import MAX_DEPTH, UNREADABLE, describe, read_exact_json, without_comments
 from sidecar.core import Schema
 from sidecar.errors import BadSchema, quote, suggest
 
@@ -19,6 +19,7 @@ _NAME = re.compile(r"[\w$@.-]+").fullmatch
 _LAYOUT = frozenset({"type", "name", "namespace", "fields", "symbols", "items", "values", "size", "doc"})
 _LOGICAL_KINDS = {
     "decimal": ("bytes", "fixed"),
+    "big-decimal": ("bytes",),
     "uuid": ("string", "fixed"),
     "duration": ("fixed",),
     "date": ("int",),
@@ -55,7 +56,7 @@ class _Parser:
         self._inherited |= self._definitions
         self._definitions, self._where = {}, ""
         try:
-            return self._type(read_exact_json(text.removeprefix("\ufeff")), "", 0)
+            return self._type(read_exact_json(without_comments(text.removeprefix("\ufeff"))), "", 0)
         except RecursionError:
             raise BadSchema(f"{title} is nested more than {MAX_DEPTH} levels deep") from None
         except (*UNREADABLE, UnicodeError) as error:

@@ -10,6 +10,7 @@ from msgspec import defstruct
 from sidecar.codec.avro.defaults import Defaults
 from sidecar.codec.avro.model import MISSING, Field, Node
 from sidecar.codec.avro.unions import only_branch, tags_of
+from sidecar.core import Rules
 
 MAX_FIELDS = 256  # msgspec looks for a member that is out of order by a linear search
 _MAX_RECORDS = 64
@@ -41,9 +42,10 @@ def stand_in(field: Field, defaults: Defaults) -> Any:
 
 
 class Shapes:
-    def __init__(self, defaults: Defaults, ignore_unknown: bool) -> None:
+    def __init__(self, defaults: Defaults, rules: Rules) -> None:
         self._defaults = defaults
-        self._ignore_unknown = ignore_unknown
+        self._ignore_unknown = rules.ignore_unknown_fields
+        self._null_is_empty = rules.null_is_empty
         self._records: dict[Node, Shape | None] = {}
 
     def of(self, node: Node, depth: int = 0) -> Shape | None:
@@ -56,7 +58,8 @@ class Shapes:
         if node.children:
             inner = self.of(node.children[0], depth + 1)
             item: Any = inner.type if inner else Any
-            return Shape(list[item] if node.kind == "array" else dict[str, item], (inner,))
+            collection: Any = list[item] if node.kind == "array" else dict[str, item]
+            return Shape(collection | None if self._null_is_empty else collection, (inner,))
         if node.kind in _SCALARS and not (node.kind == "int" and node.logical):
             return _SCALARS[node.kind]
         return None

@@ -23,6 +23,7 @@ _NATIVE: dict[str, tuple[type, ...]] = {
     "float": (int, bytes),
     "double": (int, bytes),
     "decimal": (int, bytes),
+    "big-decimal": (int, bytes),
     "string": (str,),
     "enum": (str,),
     "uuid": (str,),
@@ -42,6 +43,8 @@ def tags_of(union: Node) -> dict[str, list[Node]]:
     tags: dict[str, list[Node]] = {}
     for branch in union.children:
         tags.setdefault(branch.tag.rpartition(".")[2], []).append(branch)
+        if branch.logical and not branch.name:  # goavro's tag, such as "long.timestamp-millis"
+            tags[f"{branch.kind}.{branch.logical}"] = [branch]
     return tags | {branch.tag: [branch] for branch in union.children}
 
 
@@ -59,7 +62,7 @@ def sure_holders(union: Node) -> dict[type, Node]:
         if not branches or (len(branches) > 1 and kind in (bytes, dict)):
             continue
         first = branches[0]
-        choosy = first.kind in ("enum", "float") or first.logical in ("uuid", "decimal")
+        choosy = first.kind in ("enum", "float") or first.logical in ("uuid", "decimal", "big-decimal")
         if not choosy and not (kind is int and first.kind == "double"):
             holders[kind] = first
     return holders
@@ -173,7 +176,7 @@ class Chooser:
             state.outcomes = outer
 
     def _looks_like_tag(self, key: str) -> bool:
-        return key.rpartition(".")[2] in self._tags
+        return key.rpartition(".")[2] in self._tags or key.partition(".")[0] in self._tags
 
     def _try_each(
         self, value: dict[str, Any], tagged: Sequence[_Branch], plain: list[_Branch], state: State, depth: int

@@ -32,13 +32,14 @@ def decode(spec, payload, **options):
         (logical("string", "uuid"), f'"{TICKET}"', UUID(TICKET)),
         (logical("bytes", "decimal", precision=40, scale=39), "0." + "1" * 39, Decimal("0." + "1" * 39)),
         (logical("bytes", "decimal"), '"ÿ"', b"\xff"),
+        (logical("bytes", "big-decimal"), "-12.50", Decimal("-12.50")),
         (fixed(0), '""', b""),
         (enum("E", "a-b"), '"a-b"', "a-b"),
         (record("a-b.R", f=("int", "bad")), '{"f":1}', {"f": 1}),
     ],
 )
 def test_reads_what_was_written(spec, text, value):
-    assert decode(spec, encode(spec, text)) == value
+    assert decode(spec, encode(spec, text, check_times=False)) == value
 
 
 def test_reads_the_deepest_value_that_can_be_written():

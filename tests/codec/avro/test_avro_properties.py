@@ -43,6 +43,7 @@ PRIMITIVES = {
 }
 LOGICAL = [
     logical("bytes", "decimal", precision=20, scale=4),
+    logical("bytes", "big-decimal"),
     logical("string", "uuid"),
     logical("int", "date"),
     logical("long", "time-micros"),

@@ -135,3 +135,14 @@ def test_only_the_meaning_tells_logical_types_apart():
     assert avro.meaning(millis) != avro.meaning(micros)
     assert avro.meaning(schema_of(record("R", a=("int", 1)))) == avro.meaning(schema_of(record("R", a="int")))
     assert avro.fingerprint(schema_of("int")).hex() == "8f5c393f1ad57572"
+
+
+def test_comments_are_skipped_but_not_inside_strings():
+    text = """// a row with a " in it
+    {"type": "record", /* two
+    lines */ "name": "R", "fields": [{"name": "f", "type": "string", "default": "\\"http://a/*b*/"}]} //"""
+    schema = Schema(Format.AVRO, text)
+    assert avro.compile_codec(schema, Rules()).encode([Raw(b"{}")], b"") == [b'\x1c"http://a/*b*/']
+    assert avro.fingerprint(schema) == avro.fingerprint(schema_of(record("R", f="string")))
+    with pytest.raises(BadSchema, match="not valid JSON"):
+        avro.compile_codec(Schema(Format.AVRO, '"int" /* never ends'), Rules())

@@ -8,6 +8,7 @@ from tests.codec.avro.avro_support import (
     array,
     encode,
     enum,
+    fixed,
     logical,
     mapping,
     record,
@@ -18,6 +19,8 @@ from tests.codec.avro.avro_support import (
 PARCEL = record("Parcel", tracking="string", grams="int", fragile=("boolean", True), note=["string", "null"])
 CARD, CASH = record("pay.Card", cents="int"), record("pay.Cash", cents="int")
 LOOSE = record("Loose", size=(["null", "int"], None))
+MILLIS = logical("long", "timestamp-millis")
+MONEY = logical("bytes", "decimal", precision=12, scale=2)
 CHAIN = record("Link", next=["null", "Link"])
 
 
@@ -87,6 +90,41 @@ def test_a_bad_default_fails_only_the_records_that_need_it(spec, default, sent):
     assert "value.f: missing, and its default" in refusal(schema, "{}")
 
 
+@pytest.mark.parametrize("default", ["0", "0.00", "-1.5", ".5", "AA==", "B88=", "AYag"])
+def test_a_decimal_default_in_text_or_base64_is_never_written(default):
+    sized = fixed(len(default), logicalType="decimal", precision=2 * len(default))
+    for field in (
+        (MONEY, default),
+        (sized, default),
+        ([MONEY, "string"], default),
+        (array(MONEY), [default]),
+        (record("Inner", fee=(MONEY, default)), {}),
+    ):
+        for encoding in (None, "avro", "base64"):
+            message = refusal(record("R", f=field), "{}", bytes_encoding=encoding)
+            assert message.startswith("value.f: missing, and its default in the schema would be misread")
+    assert encode(record("R", f=(MONEY, default)), '{"f":0.01}') == b"\x02\x01"
+
+
+def test_a_decimal_default_past_its_precision_is_never_written():
+    assert "does not fit" in refusal(record("R", f=(MONEY, "no default")), "{}")
+
+
+@pytest.mark.parametrize("count", ["1", "1.0"])  # 1.0 leaves the typed loop for the general one
+def test_null_is_an_empty_collection_only_if_the_topic_says_so(count):
+    spec = record(
+        "R", n="int", a=(array("double"), [1]), m=mapping(array("int")), maybe=["null", array("int")]
+    )
+    text = f'{{"n":{count},"a":null,"m":{{"k":null}},"maybe":null}}'
+    assert encode(spec, text, null_is_empty=True) == reference_bytes(
+        spec, {"n": 1, "a": [], "m": {"k": []}, "maybe": None}
+    )
+    assert "value.a: expected an array, got null; Go sends" in refusal(spec, text)
+    assert "null_collections: empty" in refusal(spec, '{"n":1,"m":null}')
+    assert "value.m: missing" in refusal(spec, '{"n":1}', null_is_empty=True)
+    assert "got false" in refusal(spec, '{"n":1,"m":false}', null_is_empty=True)
+
+
 def test_a_default_that_needs_itself_is_a_bad_default():
     assert "its default" in refusal(record("R", f=(array("R"), [{}])), "{}")
 
@@ -118,6 +156,9 @@ def test_defaults_cannot_turn_a_small_request_into_a_huge_one():
         (["long", "string"], '{"long":"12"}', 0, 12),
         (["long", "boolean"], '"12"', 0, 12),
         ([logical("int", "date"), "string"], '"1970-01-02"', 1, "1970-01-02"),
+        (["null", MILLIS], '{"long.timestamp-millis":5}', 1, 5),
+        (["long", logical("int", "date")], '{"int.date":5}', 1, 5),
+        (["double", MONEY], '{"bytes.decimal":0.01}', 1, b"\x01"),
         (["bytes", "string"], '"AQID"', 1, "AQID"),
         ([enum("E", "A"), "string"], '"A"', 0, "A"),
         ([enum("E", "A"), "string"], '"B"', 1, "B"),
@@ -147,9 +188,10 @@ def test_the_branch_that_a_value_goes_to(branches, text, index, datum):
         ([CARD, CASH], '{"Crad":{"cents":1}}', 'did you mean "Card"?'),
         ([CARD, PARCEL], '{"tracking":"T","gramms":1}', 'did you mean "grams"?'),
         (["null", "long"], '{"int":5}', 'key "int" names none'),
+        (["null", MILLIS], '{"long.timestamp-micros":5}', "names none"),
         (["int", "string"], "true", '("int", "string"), got true'),
         (["int", "string"], '{"int":1,"string":""}', "got an object"),
-        ([record("A", f="bytes"), record("B", f="string")], '{"f":"AQID"}', "bytesEncoding"),
+        ([record("A", f="bytes"), record("B", f="string")], '{"f":"AQID"}', "bytes_encoding"),
         ([], "1", "branches"),
     ],
 )

@@ -24,6 +24,7 @@ from tests.codec.avro.avro_support import (
 
 MONEY = logical("bytes", "decimal", precision=6, scale=2)
 FIXED_MONEY = fixed(4, logicalType="decimal", precision=6, scale=2)
+BIG = logical("bytes", "big-decimal")
 MILLIS = logical("long", "timestamp-millis")
 NANOS = logical("long", "timestamp-nanos")
 LOCAL = logical("long", "local-timestamp-micros")
@@ -68,11 +69,19 @@ ACCEPTED = [
     (MONEY, "125E-2", Decimal("1.25")),
     (MONEY, "0e999999999", Decimal("0.00")),
     (MONEY, "-1.28", b"\x80"),
+    (BIG, "12.50", b"\x04\x04\xe2\x04"),
+    (BIG, "-1e3", b"\x02\xff\x05"),
+    (BIG, "0", b"\x02\x00\x00"),
     (FIXED_MONEY, "-0.01", Decimal("-0.01")),
     (MILLIS, "-1", -1),
     (MILLIS, '"1970-01-01t01:00:00.0019+01:00"', 1),
     (MILLIS, '"1969-12-31 23:59:59.9995z"', -1),
     (MILLIS, '"0001-01-01T00:00:00+01:00"', -62135600400000),
+    (MILLIS, '"1970-01-01T01:30:00.001+0130"', 1),
+    (MILLIS, '"1969-12-31T19:00:00-05"', 0),
+    (MILLIS, '"1798876800000"', 1798876800000),
+    (MILLIS, '"-5"', -5),
+    (LOCAL, '"1798876800000001"', 1798876800000001),
     (NANOS, '"1970-01-01T00:00:01.1234567899Z"', 1123456789),
     (NANOS, '"1970-01-01T00:00:00.0000001-00:30"', 1800 * 10**9 + 100),
     (LOCAL, '"1970-01-02T00:00"', 86400 * 10**6),
@@ -104,8 +113,8 @@ REFUSED = [
     ("double", "false", "got false"),
     ("boolean", "1", "true or false"),
     ("string", "1.50", "got the number 1.50"),
-    ("bytes", '"AQID"', "bytesEncoding"),
-    ("bytes", '"AQID\\n"', "bytesEncoding"),
+    ("bytes", '"AQID"', "bytes_encoding"),
+    ("bytes", '"AQID\\n"', "bytes_encoding"),
     ("bytes", '"5 €"', "U+00FF"),
     ("bytes", "[1]", "got an array"),
     (fixed(2), '"ÿ"', "expected 2 bytes"),
@@ -115,11 +124,19 @@ REFUSED = [
     (MONEY, "1e-999999999", "round it"),
     (MONEY, "10000", "too many digits"),
     (MONEY, "1e999999999", "too many digits"),
-    (MONEY, '"12"', "bytesEncoding"),
+    (MONEY, '"12"', "bytes_encoding"),
     (MONEY, "true", "got true"),
     (MILLIS, '"2027-03-04T12:00:00"', "no offset"),
     (MILLIS, '"2027-02-30T12:00:00Z"', "no such date"),
     (MILLIS, '"20270304"', "write it like"),
+    (MILLIS, '"2027"', "write it like"),
+    (MILLIS, '"20270304120000"', "write it like"),
+    (MILLIS, '"2027-03-04T12:00:00+010"', "write it like"),
+    (LOCAL, '"2027-03-04T12:00:00-05"', "offset"),
+    (logical("long", "time-micros"), '"120000"', "write it like"),
+    (BIG, "1e1000", "at most 1000 digits"),
+    (BIG, "0e-999999999", "at most 1000 digits"),
+    (BIG, '"12"', "bytes_encoding"),
     (NANOS, '"2300-01-01T00:00:00Z"', "years"),
     (LOCAL, '"2027-03-04T12:00:00Z"', "offset"),
     (DATE, '"2027-02-29"', "no such date"),
@@ -166,7 +183,7 @@ def test_integers_on_each_side_of_every_power_of_two(spec):
     low, high = (0, limit) if limit else (-(2**31), 2**31) if kind == "int" else (-(2**63), 2**63)
     near = {sign * 2**bits + step for bits in range(64) for step in (-1, 0, 1) for sign in (1, -1)}
     numbers = sorted(number for number in near if low <= number < high)
-    assert encode(array(spec), str(numbers)) == reference_bytes(array(kind), numbers)
+    assert encode(array(spec), str(numbers), check_times=False) == reference_bytes(array(kind), numbers)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +194,9 @@ def test_integers_on_each_side_of_every_power_of_two(spec):
         (fixed(1), '"_w"', "base64", b"\xff"),
         (MONEY, '"12"', "base64", b"\x04\x04\xb0"),
         (MONEY, '"12"', "avro", b"\x0412"),
+        (BIG, '"0.5"', "base64", b"\x06\x02\x05\x02"),
+        (BIG, '"\\u0002\\u0005\\u0002"', "avro", b"\x06\x02\x05\x02"),
+        ("bytes", '"AQID"', "assumed_avro", b"\x08AQID"),
         (MONEY, '"\\u0000\\u0001"', "avro", b"\x02\x01"),
     ],
 )
@@ -192,6 +212,10 @@ def test_the_bytes_encoding_decides_what_a_string_means(spec, text, encoding, wr
         (MONEY, '" 1_0 "', "base64", "write it like"),
         (MONEY, '"NaN"', "base64", "write it like"),
         (MONEY, '"19.99"', "avro", "send a number"),
+        (MONEY, '"100"', "assumed_avro", "bytes_encoding"),
+        (MONEY, '"\\u0001"', "assumed_avro", "bytes_encoding"),
+        (FIXED_MONEY, '"B88="', "assumed_avro", "bytes_encoding"),
+        (BIG, '"12.5"', "avro", "send a number"),
         (MONEY, '""', "avro", "send a number"),
         (FIXED_MONEY, '"a"', "avro", "send a number"),
     ],

@@ -1,5 +1,6 @@
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.math.BigDecimal;
+import java.time.*;
 import java.util.*;
 import java.util.concurrent.TimeUnit;
 import org.apache.pulsar.client.api.*;
@@ -28,6 +29,17 @@ class Oracle {
       return String.join(" ", note, Arrays.toString(blob), "" + price, "" + id, "" + at.toInstant(),
           "" + ratio, "" + colour, "" + series);
     }
+  }
+
+  /** A list for each Java class, so that one record tries it with several Avro types and values. */
+  public static class Logical {
+    public List<Instant> instantMillis, instantMicros, instantNanos;
+    public List<LocalDateTime> localMillis, localMicros, localNanos;
+    public List<LocalDate> days;
+    public List<LocalTime> timeMillis, timeMicros;
+    public List<BigDecimal> decimals, fixedDecimals, bigDecimals;
+    public List<UUID> uuids, fixedUuids;
+    public List<byte[]> durations;
   }
 
   static PulsarClient client;
@@ -69,6 +81,13 @@ class Oracle {
 
     seen.put("reading", "" + Schema.JSON(Reading.class).decode(
         read((String) asked.get("readings"), Schema.BYTES, 1).get(0).getData()));
+    Logical logical = Schema.JSON(Logical.class).decode(
+        read((String) asked.get("logical"), Schema.BYTES, 1).get(0).getData());
+    Map<String, Object> texts = new HashMap<>();
+    for (java.lang.reflect.Field field : Logical.class.getFields())
+      texts.put(field.getName(), ((List<?>) field.get(logical)).stream()
+          .map(item -> item instanceof byte[] bytes ? HexFormat.of().formatHex(bytes) : "" + item).toList());
+    seen.put("logical", texts);
     GenericRecord proto = read((String) asked.get("protos"), Schema.AUTO_CONSUME(), 1).get(0).getValue();
     seen.put("proto", proto.getField("count"));
 

@@ -17,6 +17,7 @@ from sidecar.http_client import client_tls, explain, open_session, service_url
 T = TypeVar("T")
 
 MAX_REDIRECTS = 5
+_CHECK_URL = "check pulsar.admin_url"
 _JAVA_NOISE = re.compile(r"---.*?---\s*Message:|(?:[a-z]\w*\.)+[\w$]*Exception:")
 
 
@@ -49,7 +50,7 @@ class Admin:
         try:
             return msgspec.json.decode(content, type=answer)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Unavailable(f"{self.url} does not answer as Pulsar does; check pulsar.admin_url") from None
+            raise Unavailable(f"{self.url} does not answer as Pulsar does", remedy=_CHECK_URL) from None
 
     async def call(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
         """Follows redirects, since a broker sends us on to the one that owns the topic."""
@@ -72,16 +73,14 @@ class Admin:
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
                 self._reachable = False
                 metrics.broker_errors["admin_unreachable",] += 1
-                raise Unavailable(
-                    f"the Pulsar broker's admin API at {self.url} did not answer, and nothing was written: "
-                    f"{explain(error)}"
-                ) from None
+                problem = f"the Pulsar broker's admin API at {self.url} did not answer: {explain(error)}"
+                raise Unavailable(problem) from None
             self._reachable = True
             if withheld and status in (401, 403):
                 raise Unavailable(
-                    f"Pulsar's admin API redirected to {quote(str(url.origin()))}, which was not given the "
-                    "token; if that is one of your brokers, list its host in pulsar.admin_hosts"
-                    + (" and have it redirect to https" if self._secure and url.scheme != "https" else "")
+                    f"the admin API redirected to {quote(str(url.origin()))}, which was not given the token",
+                    remedy="if that is one of your brokers, list its host in pulsar.admin_hosts"
+                    + (" and have it redirect to https" if self._secure and url.scheme != "https" else ""),
                 )
             return status, content
         raise Unavailable(f"Pulsar's admin API at {self.url} redirected over {MAX_REDIRECTS} times")
@@ -101,24 +100,24 @@ class Admin:
             return forbidden(reason)
         if status == 401:
             return not_authenticated()
-        advice = "check pulsar.admin_url" if status < 500 else "try again"
+        remedy = _CHECK_URL if status < 500 else "try again"
         said = f" ({quote(reason, 300)})" if reason else ""
-        return Unavailable(f"Pulsar's admin API at {self.url} answered {status}{said}; {advice}")
+        return Unavailable(f"Pulsar's admin API at {self.url} answered {status}{said}", remedy=remedy)
 
 
-def not_authenticated() -> Refused:
-    return Refused(
-        "Pulsar authentication failed: it did not accept the sidecar's credentials; check pulsar.token, "
-        "pulsar.token_file or pulsar.cert_file",
+def not_authenticated() -> Unavailable:
+    return Unavailable(
+        "Pulsar authentication failed: it did not accept the sidecar's credentials",
         Cause.BROKER_AUTHENTICATION,
+        remedy="check pulsar.token, pulsar.token_file or pulsar.cert_file",
     )
 
 
 def forbidden(reason: str) -> Refused:
     return Refused(
-        f"Pulsar denied the sidecar access (authorization failed): {quote(reason, 300)}; its role needs the "
-        "produce permission there",
+        f"Pulsar denied the sidecar access (authorization failed): {quote(reason, 300)}",
         Cause.FORBIDDEN,
+        remedy="its role needs the produce permission there",
     )
 
 

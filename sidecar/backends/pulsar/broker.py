@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from sidecar.backends.pulsar.admin import Admin
+from sidecar.backends.pulsar.batching import BATCH_OVERHEAD, RecordGroup, pack
 from sidecar.backends.pulsar.client import Client, close_quietly
-from sidecar.backends.pulsar.directory import Directory, Topic, no_such_topic
+from sidecar.backends.pulsar.metadata import Topic, TopicMetadata, no_such_topic
 from sidecar.backends.pulsar.names import TopicName, parse_topic
-from sidecar.backends.pulsar.outlet import Flight
-from sidecar.backends.pulsar.outlets import Outlets
-from sidecar.backends.pulsar.packing import BATCH_OVERHEAD, Run, pack
+from sidecar.backends.pulsar.pool import ProducerPool
+from sidecar.backends.pulsar.producer import PendingSend
 from sidecar.backends.pulsar.schemas import PulsarSchemas
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Messages, Partition, Receipt, Schema, SchemaRef, TopicDetails
@@ -25,11 +27,11 @@ class PulsarBroker:
     def __init__(self, settings: PulsarSettings) -> None:
         self.admin = Admin(settings)
         self.schemas = PulsarSchemas(self.admin, self.try_producer)
-        self.directory = Directory(self.admin, settings.max_message_bytes)
+        self.metadata = TopicMetadata(self.admin, settings.max_message_bytes)
         self.client = Client(settings)
-        self._outlets = Outlets(self.client, settings)
+        self._producers = ProducerPool(self.client, settings)
         self._batch_bytes = settings.batch_bytes
-        # By topic and schema, the flights whose callers were told that nothing can overtake them.
+        # By topic and schema, the sends whose callers were told that nothing can overtake them.
         self._detached: dict[str, dict[Schema | None, set[asyncio.Future[None]]]] = {}
 
     async def start(self) -> None:
@@ -39,55 +41,55 @@ class PulsarBroker:
         await self.find_topic(parse_topic(name))
 
     async def check(self, messages: Messages) -> None:
-        topic, _ = await self._vet(messages)
-        if (schema := messages.value_schema) and schema.version is None:  # a dry run of new text
+        topic, _ = await self._prepare(messages)
+        if (schema := messages.value_schema) and schema.version is None:  # a dry group of new text
             await self.schemas.rehearse(topic.name, schema)
 
     async def send(self, messages: Messages, queued: Callable[[], None] | None = None) -> Receipt:
-        topic, runs = await self._vet(messages)
+        topic, groups = await self._prepare(messages)
         schema = messages.value_schema
         topic.turn += 1
         if schema is None and all(value is None for value in messages.values):
             # Tombstones need no schema, but a namespace may turn away a producer that has none.
             schema = await self.schemas.fetch(SchemaRef(subject=topic.name.full))
-        if messages.topic in self._detached:
-            await self._wait_for_other_schemas(messages.topic, schema)
-        names = {run.partition: topic.partition_name(run.partition) for run in runs}
-        outlets = await self._outlets.ready(names, schema, partial(self._confirm, topic, names, schema))
+        if topic.name.full in self._detached:
+            await self._wait_for_other_schemas(topic.name.full, schema)
+        names = {group.partition: topic.partition_name(group.partition) for group in groups}
+        producers = await self._producers.ready(names, schema, partial(self._confirm, topic, names, schema))
 
         count = len(messages.values)
         stored = topic.name.domain == "persistent"
         receipt = Receipt([-1] * count, [-1] * count, {}, message_ids=[""] * count, stored=stored)
-        flight = Flight(receipt, len(runs), self._batch_limit(topic), topic.partitioned)
-        for run in runs:
-            outlets[run.partition].add(flight, run)
+        pending = PendingSend(receipt, len(groups), self._batch_limit(topic), topic.partitioned)
+        for group in groups:
+            producers[group.partition].add(pending, group)
         if queued is not None:
-            self._detach(messages.topic, schema, flight.landed)
+            self._detach(topic.name.full, schema, pending.done)
             queued()
-        await flight.landed
+        await pending.done
         return receipt
 
     async def send_atomic(self, batches: list[Messages]) -> list[Receipt]:
-        raise Refused("atomic=true is not offered on Pulsar, whose client has no transactions; leave it out")
+        raise Refused("atomic requests are not offered on Pulsar, whose client has no transactions")
 
     async def cluster_id(self) -> str:
         """Pulsar tells only administrators which cluster a broker belongs to."""
         return "pulsar"
 
     async def topic_names(self) -> list[str]:
-        return await self.directory.short_names()
+        return await self.metadata.short_names()
 
     async def topic_details(self, name: str) -> TopicDetails:
         topic = await self.find_topic(parse_topic(name), afresh=True)
         return TopicDetails([Partition(id) for id in range(topic.partitions)], {})
 
     async def close(self) -> None:
-        self._outlets.stop()
+        self._producers.stop()
         await self.client.close()
         await self.admin.close()
 
     async def find_topic(self, name: TopicName, *, afresh: bool = False) -> Topic:
-        topic = await (self.directory.find_afresh if afresh else self.directory.find)(name)
+        topic = await (self.metadata.find_afresh if afresh else self.metadata.find)(name)
         if name.partition is None or (topic.partitioned and name.partition < topic.partitions):
             return topic
         if not afresh:
@@ -100,19 +102,17 @@ class PulsarBroker:
         topic = await self.find_topic(name, afresh=True)
         close_quietly(await self.client.open_producer(topic.partition_name(name.partition or 0), schema))
 
-    async def _vet(self, messages: Messages) -> tuple[Topic, list[Run]]:
-        """Also gives the messages their topic's full name, so that ordering and metrics see one topic."""
+    async def _prepare(self, messages: Messages) -> tuple[Topic, list[RecordGroup]]:
         name = parse_topic(messages.topic)
         topic = await self.find_topic(name)
         if name.partition is not None:
-            _aim_at(messages, name.partition)
-        messages.topic = name.full
+            messages = _aimed_at(messages, name.partition)
         try:
             return topic, pack(messages, topic, self._batch_limit(topic))
         except RefusedRecord as error:
             if error.cause not in (Cause.UNKNOWN_PARTITION, Cause.TOO_LARGE):
                 raise
-        topic = await self.directory.find_afresh(name)  # it may have grown
+        topic = await self.metadata.find_afresh(name)  # it may have grown
         return topic, pack(messages, topic, self._batch_limit(topic))
 
     def _batch_limit(self, topic: Topic) -> int:
@@ -120,40 +120,38 @@ class PulsarBroker:
 
     async def _confirm(self, topic: Topic, names: dict[int, str], schema: Schema | None) -> None:
         """Connecting a producer would bring back a topic or a schema that has been deleted."""
-        topic = await self.directory.find_afresh(topic.name)
+        topic = await self.metadata.find_afresh(topic.name)
         if any(at >= topic.partitions or name != topic.partition_name(at) for at, name in names.items()):
-            raise Unavailable("the topic was replaced; nothing was written, so send the request again")
+            raise Unavailable("the topic was replaced", remedy="send the request again")
         if schema and schema != await self.schemas.fetch(
             SchemaRef(None, schema.subject, None, schema.version)
         ):
             raise StaleSchema(
-                f"version {schema.version} of the topic's schema was deleted or replaced; nothing was "
-                "written, and the next request looks it up again"
+                f"version {schema.version} of the topic's schema was deleted or replaced",
+                remedy="the next request looks it up again",
             )
 
-    def _detach(self, topic: str, schema: Schema | None, landed: asyncio.Future[None]) -> None:
+    def _detach(self, topic: str, schema: Schema | None, done: asyncio.Future[None]) -> None:
         by_schema = self._detached.setdefault(topic, {})
-        by_schema.setdefault(schema, set()).add(landed)
+        by_schema.setdefault(schema, set()).add(done)
 
         def forget(_: object) -> None:
-            by_schema[schema].remove(landed)
+            by_schema[schema].remove(done)
             if not by_schema[schema]:
                 del by_schema[schema]
             if not by_schema:
                 del self._detached[topic]
 
-        landed.add_done_callback(forget)
+        done.add_done_callback(forget)
 
     async def _wait_for_other_schemas(self, topic: str, schema: Schema | None) -> None:
         """Each schema has a producer of its own, and only one producer's messages keep their order."""
-        earlier = [
-            landed for other, own in self._detached[topic].items() if other != schema for landed in own
-        ]
+        earlier = [done for other, own in self._detached[topic].items() if other != schema for done in own]
         if earlier:
             await asyncio.wait(earlier)
 
 
-def _aim_at(messages: Messages, partition: int) -> None:
+def _aimed_at(messages: Messages, partition: int) -> Messages:
     for index, own in enumerate(messages.partitions or ()):
         if own not in (None, partition):
             raise RefusedRecord(
@@ -162,4 +160,4 @@ def _aim_at(messages: Messages, partition: int) -> None:
                 Cause.UNKNOWN_PARTITION,
                 path=("partition",),
             )
-    messages.partitions = [partition] * len(messages.values)
+    return replace(messages, partitions=[partition] * len(messages.values))

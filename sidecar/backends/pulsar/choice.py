@@ -5,7 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from sidecar.core import SCHEMALESS, Format, Schema, SchemaRef
-from sidecar.errors import BadSchema, Refused, quote
+from sidecar.errors import BadSchema, Option, Refused, quote
 from sidecar.serializers.choice import EXISTENCE_MAX_AGE, Choice, Chooser
 
 # A request's names for Pulsar's types.
@@ -32,20 +32,20 @@ class PulsarChooser(Chooser):
         if self._side == "key":
             if ref.pinned or ref.subject or ref.format not in (None, *SCHEMALESS):
                 raise Refused(
-                    "key schema: Pulsar's keys are plain text, and key-value schemas are not "
-                    "supported; leave "
-                    "out the key's schema and format, and send the key as a string"
+                    "key schema: Pulsar's keys are plain text, and key-value schemas are not supported",
+                    remedy="leave out the key's schema and format, and send the key as a string",
                 )
         elif ref.id is not None:
             raise Refused(
-                "value schema: Pulsar has no schema ids; name the schema by its version (valueSchemaVersion, "
-                "from 0) or its text, or name none for the latest"
+                "value schema: Pulsar has no schema ids",
+                remedy="name none for the latest, or name the schema by its text or its version, from 0",
+                option=Option.VALUE_VERSION,
             )
         elif ref.strategy not in (None, "topic_name") or not self._is_own(ref.subject):
             raise Refused(
                 f"value schema: Pulsar keeps schemas by topic, so {quote(self._topic)} cannot use the "
-                "subject "
-                f"{quote(ref.subject or ref.strategy or '')}; leave it out"
+                f"subject {quote(ref.subject or ref.strategy or '')}",
+                remedy="leave it out",
             )
 
     def _is_own(self, subject: str | None) -> bool:
@@ -73,7 +73,7 @@ class PulsarChooser(Chooser):
         asked = ref.format or await self._format_of_text(ref)
         format = _TYPES.get(asked, asked)
         if format is Format.STRING:
-            raise Refused("value schema: the topic's schema is STRING, which has no text; leave the text out")
+            raise Refused("value schema: the topic's schema is STRING", remedy="leave the schema text out")
         if format is Format.AVRO and await self._type_of_topic() is Format.AVRO_JSON:
             format = Format.AVRO_JSON
         if format is Format.PROTOBUF_NATIVE and not text.lstrip().startswith("{"):

@@ -19,7 +19,7 @@ from typing import Any
 
 from sidecar import metrics
 from sidecar.backends.pulsar.admin import forbidden, not_authenticated, plain_reason
-from sidecar.backends.pulsar.directory import no_such_topic
+from sidecar.backends.pulsar.metadata import no_such_topic
 from sidecar.backends.pulsar.schemas import TYPE_NAMES, schema_refused
 from sidecar.backends.pulsar.settings import read_token
 from sidecar.config.pulsar import PulsarSettings
@@ -38,7 +38,7 @@ __all__ = ["Client", "close_quietly", "native", "on_loop"]
 
 log = logging.getLogger(__name__)
 
-_NEVER = 2**30  # an Outlet closes each batch itself, so the client's own limits must not be reached
+_NEVER = 2**30  # a PartitionProducer closes each batch itself, so the client's own limits must not be reached
 _LOG_HEADING = re.compile(r"^[\d-]{10} [\d:.]{12} (WARN|ERROR) +\[\w+\] \S+ \| ", re.M)
 _JWT = re.compile(r"eyJ[\w-]+\.[\w.-]*")
 _END_OF_LOG = b"\0end\0"
@@ -154,9 +154,7 @@ class Client:
                 return Refused(f"Pulsar takes no messages on {quote(name, 200)} ({said})", Cause.FORBIDDEN)
             case "ProducerBlockedQuotaExceededError" | "ProducerBlockedQuotaExceededException":
                 return Refused(f"the backlog quota of {quote(name, 200)} is full ({said})", Cause.BUSY)
-        return Unavailable(
-            f"could not connect to the Pulsar broker at {self._url} ({said}), and nothing was written"
-        )
+        return Unavailable(f"could not connect to the Pulsar broker at {self._url} ({said})")
 
     def _token(self) -> str:
         """Runs on the client's thread. With no token the broker refuses us, and callers hear of that."""

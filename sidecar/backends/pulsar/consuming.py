@@ -11,7 +11,7 @@ from msgspec import Struct
 from sidecar import framing
 from sidecar.backends.pulsar.broker import PulsarBroker
 from sidecar.backends.pulsar.client import native
-from sidecar.backends.pulsar.directory import TRUSTED_FOR, Topic
+from sidecar.backends.pulsar.metadata import TRUSTED_FOR, Topic
 from sidecar.backends.pulsar.names import TopicName, parse_topic
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Format, Headers, Schema, SchemaRef
@@ -47,7 +47,9 @@ def read_topic(
         except native.PulsarException as error:
             raise Unavailable(f"Pulsar stopped answering before the end of the topic ({error})") from None
         except Refused as error:
-            raise Refused(error.message.replace("produce permission", "consume permission")) from None
+            if error.cause is Cause.FORBIDDEN:
+                raise error.but(remedy="its role needs the consume permission there") from None
+            raise
         finally:
             runner.run(broker.close())
 
@@ -101,7 +103,7 @@ class _Reading:
                 sleep(_BATCH_WAIT)
             if monotonic() - refreshed_at > TRUSTED_FOR:
                 with suppress(Unavailable):  # a follower waits out an outage
-                    self._topic = self._run(self._broker.directory.find_afresh(self._topic.name))
+                    self._topic = self._run(self._broker.metadata.find_afresh(self._topic.name))
                     for partition in set(self._partitions()).difference(readers):
                         readers[partition] = self._open(partition, native.MessageId.earliest)
                 refreshed_at = monotonic()

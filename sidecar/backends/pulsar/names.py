@@ -14,6 +14,7 @@ _NAME = re.compile(
     r"(?P<local>[^/\\\x00-\x1f\x7f\ud800-\udfff]{1,255}?)(?:-partition-(?P<partition>0|[1-9][0-9]{0,8}))?"
 )
 _PARTITION = re.compile(r"-partition-([0-9]+|\*)$")
+_SPELLINGS = "topic, tenant/namespace/topic or persistent://tenant/namespace/topic"
 _STAR = "=:=:="  # stands for * while a pattern is read as a name
 
 
@@ -33,9 +34,9 @@ def parse_topic(spelling: str) -> TopicName:
     found = _NAME.fullmatch(spelling)
     if not found or found["local"] in (".", ".."):
         raise Refused(
-            f"there is no topic {quote(spelling)}: a Pulsar topic is named topic, tenant/namespace/topic or "
-            "persistent://tenant/namespace/topic (in a URL, each / is %2F)",
+            f"there is no topic {quote(spelling)}",
             Cause.UNKNOWN_TOPIC,
+            remedy=f"a Pulsar topic is named {_SPELLINGS} (in a URL, each / is %2F)",
         )
     domain, namespace = found["domain"] or "persistent", found["namespace"] or "public/default"
     return TopicName(
@@ -61,8 +62,5 @@ class PulsarNames:
             return pattern
         name = self.canonical(pattern.replace("*", _STAR))
         if name is None or _PARTITION.search(pattern):
-            raise ConfigError(
-                f"{quote(pattern)} must be topic, tenant/namespace/topic or "
-                "persistent://tenant/namespace/topic, with no partition"
-            )
+            raise ConfigError(f"{quote(pattern)} must be {_SPELLINGS}, with no partition")
         return name.replace(_STAR, "*")

@@ -30,7 +30,7 @@ def _of_avro(schema: Schema) -> bytes:
 
 
 def _of_protobuf(schema: Schema) -> object:
-    """The root message and the types that it uses. Clients name their files, and fill json_name, apart."""
+    """The root message and the types that it uses. Clients differ in file names and in json_name."""
     from sidecar.codec.protobuf.descriptors import messages_of
 
     root = messages_of(schema).named(None)[0]

@@ -64,7 +64,7 @@ class PulsarSchemas:
         await self._announce(parse_topic(ref.subject), Schema(ref.format, ref.text))
         if registered := await self.fetch(ref):
             return registered
-        raise Unavailable("Pulsar took the schema but does not list it; name the schema by its version")
+        raise Unavailable("Pulsar took the schema but does not list it", remedy="name it by its version")
 
     async def rehearse(self, name: TopicName, schema: Schema) -> None:
         """Raises what `register` would, as far as our role may ask, and registers nothing."""
@@ -93,7 +93,7 @@ class PulsarSchemas:
 
 
 def schema_refused(reason: str) -> Refused:
-    return Refused(f"value schema: Pulsar refused it: {quote(reason, 1000)}", Cause.UNKNOWN_SCHEMA)
+    return Refused(f"Pulsar refused the value schema: {quote(reason, 1000)}", Cause.UNKNOWN_SCHEMA)
 
 
 def _first_match(wanted: Schema, documents: list[_Document]) -> _Document | None:

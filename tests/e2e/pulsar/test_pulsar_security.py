@@ -110,7 +110,7 @@ def test_each_token_in_a_rotating_file(secured, start_sidecar, tmp_path):
         replies.append(say(sidecar, topic, "x"))
         return replies[-1]
 
-    assert "authentication failed" in refusal(attempt(token("writer", b"x" * 32)), 401)
+    assert "authentication failed" in refusal(attempt(token("writer", b"x" * 32)), 503)
     assert "produce permission" in refusal(attempt(token("stranger")), 403)
     assert attempt(token("writer")).status == 200
     assert sidecar.terminate() == 0

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from sidecar.backends.pulsar.client import native
-from sidecar.backends.pulsar.directory import Topic
+from sidecar.backends.pulsar.metadata import Topic
 from sidecar.core import Messages
 from sidecar.errors import Cause, RefusedRecord, quote
 
@@ -20,7 +20,7 @@ BATCH_OVERHEAD = 256  # besides a second copy of the first key
 _REMEMBERED_KEY_BYTES = 128
 
 
-class Run(Struct, gc=False):
+class RecordGroup(Struct, gc=False):
     """Records of one request that go to one partition in one batch."""
 
     partition: int
@@ -40,12 +40,12 @@ def java_hash(key: bytes) -> int:
 _remembered_hash = lru_cache(16_384)(java_hash)
 
 
-def pack(messages: Messages, topic: Topic, batch_bytes: int) -> list[Run]:
-    """Runs of one partition are in the request's order. Raises for a record that Pulsar cannot carry."""
+def pack(messages: Messages, topic: Topic, batch_bytes: int) -> list[RecordGroup]:
+    """Groups of one partition are in the request's order. Raises for a record that Pulsar cannot carry."""
     count = topic.partitions
     keyless_partition = topic.turn % count  # one for the request, so that they keep their order
-    runs: list[Run] = []
-    open_runs: dict[int, Run] = {}
+    groups: list[RecordGroup] = []
+    open_groups: dict[int, RecordGroup] = {}
     builder = native.MessageBuilder
     columns = zip(
         messages.keys,
@@ -67,7 +67,8 @@ def pack(messages: Messages, topic: Topic, batch_bytes: int) -> list[Run]:
             if not key.isascii() and not _is_utf8(key):
                 raise RefusedRecord(
                     index,
-                    "Pulsar's keys are text, and these bytes are not UTF-8; send the key as a string",
+                    "Pulsar's keys are text, and these bytes are not UTF-8",
+                    remedy="send the key as a string",
                     path=("key",),
                 )
             message.partition_key(key)
@@ -88,16 +89,16 @@ def pack(messages: Messages, topic: Topic, batch_bytes: int) -> list[Run]:
             partition = keyless_partition
         else:
             partition = (_remembered_hash if len(key) <= _REMEMBERED_KEY_BYTES else java_hash)(key) % count
-        run = open_runs.get(partition)
-        if run is None or run.size + size > batch_bytes:
+        group = open_groups.get(partition)
+        if group is None or group.size + size > batch_bytes:
             if size + BATCH_OVERHEAD > topic.max_message_bytes:
                 raise _too_large(index, size + BATCH_OVERHEAD, topic)
-            run = open_runs[partition] = Run(partition)
-            runs.append(run)
-        run.indexes.append(index)
-        run.messages.append(message.build())
-        run.size += size
-    return runs
+            group = open_groups[partition] = RecordGroup(partition)
+            groups.append(group)
+        group.indexes.append(index)
+        group.messages.append(message.build())
+        group.size += size
+    return groups
 
 
 def _is_utf8(content: bytes) -> bool:

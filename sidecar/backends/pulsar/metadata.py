@@ -37,7 +37,7 @@ class Topic:
         return f"{self.name.full}-partition-{partition}" if self.partitioned else self.name.full
 
 
-class Directory:
+class TopicMetadata:
     def __init__(self, admin: Admin, max_message_bytes: int) -> None:
         self._admin = admin
         self._max_message_bytes = max_message_bytes
@@ -99,5 +99,5 @@ class Directory:
             topic.limit_hidden_until = monotonic() + ASK_AGAIN_AFTER
 
 
-def no_such_topic(name: str, advice: str = "check its name, or create it") -> Refused:
-    return Refused(f"there is no topic {quote(name, 200)}; {advice}", Cause.UNKNOWN_TOPIC)
+def no_such_topic(name: str, remedy: str = "check its name, or create it") -> Refused:
+    return Refused(f"there is no topic {quote(name, 200)}", Cause.UNKNOWN_TOPIC, remedy=remedy)

@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Any
 
 from sidecar import metrics
+from sidecar.backends.pulsar.batching import RecordGroup
 from sidecar.backends.pulsar.client import close_quietly, native, on_loop
-from sidecar.backends.pulsar.packing import Run
 from sidecar.core import Failure, Receipt
 from sidecar.errors import Cause
 
@@ -25,50 +25,50 @@ _TOO_LARGE = Failure(
 )
 
 
-class Flight:
+class PendingSend:
     """One request's records, from queueing until each has an outcome."""
 
-    __slots__ = ("batch_bytes", "landed", "partitioned", "receipt", "runs_left", "started_at")
+    __slots__ = ("batch_bytes", "done", "groups_left", "partitioned", "receipt", "started_at")
 
-    def __init__(self, receipt: Receipt, runs: int, batch_bytes: int, partitioned: bool) -> None:
+    def __init__(self, receipt: Receipt, groups: int, batch_bytes: int, partitioned: bool) -> None:
         self.receipt = receipt
-        self.runs_left = runs
+        self.groups_left = groups
         self.batch_bytes = batch_bytes
         self.partitioned = partitioned
         self.started_at = monotonic()
-        self.landed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    def confirm(self, run: Run, ledger: int, entry: int, first_in_batch: int) -> None:
-        partition = run.partition
+    def confirm(self, group: RecordGroup, ledger: int, entry: int, first_in_batch: int) -> None:
+        partition = group.partition
         partitions, ids = self.receipt.partitions, self.receipt.message_ids
         assert ids is not None
         stem = f"{ledger}:{entry}:{partition if self.partitioned else -1}:"  # as the Java client prints it
-        for position, index in enumerate(run.indexes, first_in_batch):
+        for position, index in enumerate(group.indexes, first_in_batch):
             partitions[index] = partition
             ids[index] = f"{stem}{position}"
         self._count_down()
 
-    def fail(self, run: Run, failure: Failure) -> None:
-        for index in run.indexes:
-            self.receipt.partitions[index] = run.partition
+    def fail(self, group: RecordGroup, failure: Failure) -> None:
+        for index in group.indexes:
+            self.receipt.partitions[index] = group.partition
             self.receipt.failures[index] = failure
         self._count_down()
 
     def _count_down(self) -> None:
-        self.runs_left -= 1
-        if not self.runs_left and not self.landed.done():
-            self.landed.set_result(None)
+        self.groups_left -= 1
+        if not self.groups_left and not self.done.done():
+            self.done.set_result(None)
 
 
-Batch = list[tuple[Flight, Run]]
+Batch = list[tuple[PendingSend, RecordGroup]]
 
 
-class Outlet:
+class PartitionProducer:
     def __init__(self, producer: Any) -> None:
         self.used_at = monotonic()
         self.closed = False
         self._producer = producer
-        self._waiting: deque[tuple[Flight, Run]] = deque()  # not yet with the client, so surely unwritten
+        self._waiting: deque[tuple[PendingSend, RecordGroup]] = deque()  # not yet with the client
         self._sent: dict[int, Batch] = {}
         self._batches_sent = 0
         self._loop = asyncio.get_running_loop()
@@ -81,15 +81,15 @@ class Outlet:
     def idle(self) -> bool:
         return not (self._waiting or self._sent)
 
-    def add(self, flight: Flight, run: Run) -> None:
+    def add(self, pending: PendingSend, group: RecordGroup) -> None:
         if self.closed:
-            flight.fail(run, _UNSENT)
+            pending.fail(group, _UNSENT)
             return
         if not self._waiting:
             # Requests that arrive together share a batch, and a lone one waits for nothing.
             self._loop.call_soon(self._send_waiting)
-        self._waiting.append((flight, run))
-        self.used_at = flight.started_at
+        self._waiting.append((pending, group))
+        self.used_at = pending.started_at
 
     def tick(self, overdue_before: float) -> None:
         oldest = next(iter(self._sent.values()), self._waiting)
@@ -115,12 +115,12 @@ class Outlet:
         # flush_async keeps the GIL while it takes a lock, under which a reconnecting producer may call back.
         while waiting and self.connected:
             batch = [waiting.popleft()]
-            flight, run = batch[0]
-            messages, room = run.messages, flight.batch_bytes - run.size
-            while waiting and (run := waiting[0][1]).size <= room:
+            pending, group = batch[0]
+            messages, room = group.messages, pending.batch_bytes - group.size
+            while waiting and (group := waiting[0][1]).size <= room:
                 batch.append(waiting.popleft())
-                messages += run.messages
-                room -= run.size
+                messages += group.messages
+                room -= group.size
             self._batches_sent += 1
             self._sent[self._batches_sent] = batch
             report = on_loop(self._report, self._batches_sent, len(messages))
@@ -129,8 +129,8 @@ class Outlet:
                 send(message, None)
             send(last, report)
             self._producer.flush_async(None)
-            for _, run in batch:
-                run.messages.clear()
+            for _, group in batch:
+                group.messages.clear()
 
     def _report(self, number: int, count: int, result: Any, last_id: Any) -> None:
         batch = self._sent.pop(number, None)
@@ -146,14 +146,14 @@ class Outlet:
             _fail(batch, _DROPPED)
         else:
             ledger, entry, position = last_id.ledger_id(), last_id.entry_id(), 0
-            for flight, run in batch:
-                flight.confirm(run, ledger, entry, position)
-                position += len(run.indexes)
+            for pending, group in batch:
+                pending.confirm(group, ledger, entry, position)
+                position += len(group.indexes)
 
 
 def _fail(batch: Batch, failure: Failure) -> None:
-    for flight, run in batch:
-        flight.fail(run, failure)
+    for pending, group in batch:
+        pending.fail(group, failure)
 
 
 def _unconfirmed(reason: str) -> Failure:

@@ -81,6 +81,7 @@ class Pulsar(Service):
             "managedLedgerDefaultAckQuorum": 1,
             "loadManagerClassName": "org.apache.pulsar.broker.loadbalance.NoopLoadManager",
             "brokerDeleteInactiveTopicsEnabled": False,
+            "brokerDeduplicationEnabled": True,
             "diskUsageThreshold": 0.99,
             "diskUsageWarnThreshold": 0.98,
         }

@@ -4,13 +4,15 @@ import binascii
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal, InvalidOperation
+from typing import TypeVar
 
 import msgspec
-from msgspec import Raw
 
 from sidecar.errors import InvalidValue, quote
 
 MAX_DEPTH = 200  # of a value or a schema
+
+_Item = TypeVar("_Item")
 
 read_json = msgspec.json.Decoder().decode
 read_exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -36,8 +38,8 @@ def unreadable(error: BaseException) -> InvalidValue:
     return InvalidValue("holds a number too large to read")
 
 
-def encode_each(items: Sequence[Raw], encode: Callable[[Raw], bytes | None]) -> list[bytes | None]:
-    """Applies `encode` to each item, and tells a InvalidValue which item it came from."""
+def encode_each(items: Sequence[_Item], encode: Callable[[_Item], bytes | None]) -> list[bytes | None]:
+    """Applies `encode` to each item, and tells an InvalidValue which item it came from."""
     encoded: list[bytes | None] = []
     try:
         encoded.extend(map(encode, items))

@@ -5,6 +5,7 @@ write, and it takes a negative branch or symbol number as one from the end.
 """
 
 import struct
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from uuid import UUID
 
 from sidecar.codec.avro.leaves import EXACT, MAX_DECIMAL_DIGITS, NANOS_PER_UNIT, integer_range
 from sidecar.codec.avro.model import Node
+from sidecar.errors import InvalidValue
 from sidecar.varints import with_length
 
 # Nulls and records take no bytes of their own, so a payload's size does not bound their number.
@@ -22,7 +24,7 @@ _Choice = TypeVar("_Choice")
 
 
 def decode(root: Node, bare_bytes: bool, payload: bytes) -> object:
-    reader = _Reader(with_length(payload) if bare_bytes and root.kind == "bytes" else payload)
+    reader = Reader(with_length(payload) if bare_bytes and root.kind == "bytes" else payload)
     try:
         value = reader.read(root)
         reader.finish()
@@ -34,7 +36,9 @@ def decode(root: Node, bare_bytes: bool, payload: bytes) -> object:
     return value
 
 
-class _Reader:
+class Reader:
+    """Raises ValueError on bad bytes. A subclass can make other values than Python's own."""
+
     def __init__(self, payload: bytes) -> None:
         self._payload = payload
         self._position = 0
@@ -50,52 +54,83 @@ class _Reader:
             raise ValueError("they count more values than they hold")
         if node.kind == "union":
             node = self._choose(node.children)
-        value: Any = None
+        value: object
         match node.kind:
-            case "record":
-                value = {field.name: self.read(field.type) for field in node.fields}
             case "string":
-                value = self._text()
+                value = self.take(self.integer()).decode()
+            case "null":
+                return None
             case "int" | "long":
                 value = self.integer(32 if node.kind == "int" else 64)
-            case "double":
-                [value] = struct.unpack("<d", self.take(8))
-            case "float":
-                [value] = struct.unpack("<f", self.take(4))
+            case "double" | "float":
+                return self.real(self.take(8 if node.kind == "double" else 4))
+            case "record":
+                return self.record(node)
             case "boolean":
-                value = self.integer(1) != 0
+                return self.integer(1) != 0
             case "enum":
-                value = self._choose(node.symbols)
-            case "bytes" | "fixed":
+                return self._choose(node.symbols)
+            case "array" | "map":
+                return self.collection(node)
+            case _:
                 value = self.take(node.size if node.kind == "fixed" else self.integer())
-            case "array":
-                value = []
-                while count := self._block():
-                    value += [self.read(node.children[0]) for _ in range(count)]
-            case "map":
-                value = {}
-                while count := self._block():
-                    value |= {self._text(): self.read(node.children[0]) for _ in range(count)}
-        return value if node.logical in (None, "duration") else _convert(node, value)
+        return value if node.logical in (None, "duration") else self.logical(node, value)
+
+    def record(self, node: Node) -> object:
+        record = {}
+        try:
+            for field in node.fields:
+                record[field.name] = self.read(field.type)
+        except InvalidValue as error:
+            raise error.under(field.name) from None
+        return record
+
+    def collection(self, node: Node) -> object:
+        return dict(self.entries(node)) if node.kind == "map" else [item for _, item in self.entries(node)]
+
+    def entries(self, node: Node) -> Iterator[tuple[str | int, object]]:
+        """A map's values with their keys, or an array's items with their indexes."""
+        is_map, inner, start = node.kind == "map", node.children[0], 0
+        while count := self.integer():
+            if count < 0:  # the block's size in bytes follows
+                self.integer()
+            for index in range(start, start := start + abs(count)):
+                step = self.take(self.integer()).decode() if is_map else index
+                try:
+                    yield step, self.read(inner)
+                except InvalidValue as error:
+                    raise error.under(step) from None
+
+    def real(self, content: bytes) -> float:
+        number: float = struct.unpack("<d" if len(content) == 8 else "<f", content)[0]
+        return number
+
+    def logical(self, node: Node, value: Any) -> object:
+        return _convert(node, value)
 
     def take(self, size: int) -> bytes:
-        start, end = self._position, self._position + size
-        if not start <= end <= len(self._payload):
+        start = self._position
+        self._position = start + size
+        content = self._payload[start : self._position]
+        if len(content) != size:
             raise ValueError("they end too soon, or hold a wrong length")
-        self._position = end
-        return self._payload[start:end]
+        return content
 
     def integer(self, width: int = 64) -> int:
-        bits = 0
-        for shift in range(0, width, 7):
-            [byte] = self.take(1)
-            bits |= (byte & 127) << shift
-            if byte < 128 and not bits >> width:
-                return bits >> 1 ^ -(bits & 1)
-        raise ValueError("a number is too large for its type")
-
-    def _text(self) -> str:
-        return self.take(self.integer()).decode()
+        payload, at = self._payload, self._position
+        bits = shift = 0
+        try:
+            while (byte := payload[at]) > 127 and shift < width:
+                bits |= (byte & 127) << shift
+                shift += 7
+                at += 1
+        except IndexError:
+            raise ValueError("they end too soon") from None
+        bits |= byte << shift
+        if bits >> width:
+            raise ValueError("a number is too large for its type")
+        self._position = at + 1
+        return bits >> 1 ^ -(bits & 1)
 
     def _choose(self, choices: tuple[_Choice, ...]) -> _Choice:
         index = self.integer()
@@ -103,16 +138,10 @@ class _Reader:
             raise ValueError("they name a branch or a symbol that it lacks")
         return choices[index]
 
-    def _block(self) -> int:
-        count = self.integer()
-        if count < 0:  # the block's size in bytes follows
-            self.integer()
-        return abs(count)
-
 
 def read_big_decimal(content: bytes) -> Decimal | None:
     """None unless the content is an unscaled number as Avro bytes, then its scale as an Avro int."""
-    reader = _Reader(content)
+    reader = Reader(content)
     try:
         unscaled, scale = reader.take(reader.integer()), reader.integer(32)
         reader.finish()

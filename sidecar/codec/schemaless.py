@@ -6,7 +6,7 @@ from msgspec import Raw
 
 from sidecar.codec.compact import compact_array, split_array
 from sidecar.codec.key_spelling import read_key, write_key
-from sidecar.codec.values import UNREADABLE, encode_each, expected, read_base64, read_json, unreadable
+from sidecar.codec.values import UNREADABLE, encode_each, expected, in_item, read_base64, read_json
 from sidecar.core import Codec, Format, Side
 from sidecar.errors import InvalidValue
 
@@ -48,9 +48,7 @@ class _Text(_Schemaless):
                 else:
                     encoded.append(write_key(value))
         except (InvalidValue, *UNREADABLE) as error:
-            misfit = error if isinstance(error, InvalidValue) else unreadable(error)
-            misfit.index = len(encoded)
-            raise misfit from None
+            raise in_item(error, len(encoded)) from None
         return encoded
 
 

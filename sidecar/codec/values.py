@@ -38,15 +38,20 @@ def unreadable(error: BaseException) -> InvalidValue:
     return InvalidValue("holds a number too large to read")
 
 
+def in_item(error: BaseException, index: int) -> InvalidValue:
+    """The refusal for what encoding the item at that index raised."""
+    refusal = error if isinstance(error, InvalidValue) else unreadable(error)
+    refusal.index = index
+    return refusal
+
+
 def encode_each(items: Sequence[_Item], encode: Callable[[_Item], bytes | None]) -> list[bytes | None]:
     """Applies `encode` to each item, and tells an InvalidValue which item it came from."""
     encoded: list[bytes | None] = []
     try:
         encoded.extend(map(encode, items))
     except (InvalidValue, *UNREADABLE) as error:
-        misfit = error if isinstance(error, InvalidValue) else unreadable(error)
-        misfit.index = len(encoded)
-        raise misfit from None
+        raise in_item(error, len(encoded)) from None
     return encoded
 
 

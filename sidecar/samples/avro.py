@@ -10,7 +10,7 @@ from uuid import UUID
 from sidecar.codec.avro.leaves import NANOS_PER_UNIT
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.parse import parse
-from sidecar.codec.avro.unions import only_branch, sure_holders
+from sidecar.codec.avro.unions import direct_branches, only_branch
 from sidecar.codec.values import MAX_DEPTH
 from sidecar.core import Rules, Schema
 from sidecar.errors import BadSchema
@@ -68,7 +68,7 @@ class _Sampler:
             branch = min(node.children, key=lambda branch: (branch.weight, branch.kind != "null"))
         value = self.value(branch, label, depth + 1)
         kind = bytes if type(value) is float else type(value)
-        placed = only_branch(node) is branch or sure_holders(node).get(kind) is branch
+        placed = only_branch(node) is branch or direct_branches(node).get(kind) is branch
         if value is None or (placed and not (isinstance(value, dict) and len(value) == 1)):
             return value
         return {branch.tag: value}

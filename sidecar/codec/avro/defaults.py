@@ -8,6 +8,7 @@ from typing import Any
 
 from sidecar.codec import scalars
 from sidecar.codec.avro.decoder import read_big_decimal
+from sidecar.codec.avro.errors import FatalValueError
 from sidecar.codec.avro.integers import refuse_unlikely_time
 from sidecar.codec.avro.leaves import (
     MAX_DECIMAL_DIGITS,
@@ -17,7 +18,6 @@ from sidecar.codec.avro.leaves import (
     pack_double,
     pack_float,
 )
-from sidecar.codec.avro.misfits import FatalValueError
 from sidecar.codec.avro.model import MISSING, Field, Node
 from sidecar.codec.times import LIFT_CHECK
 from sidecar.codec.values import UNREADABLE, expected

@@ -11,14 +11,14 @@ from itertools import chain, repeat
 from types import NoneType
 from typing import Any
 
-from sidecar.codec.avro import emit_leaves, misfits
+from sidecar.codec.avro import emit_leaves, errors
 from sidecar.codec.avro.defaults import Defaults
 from sidecar.codec.avro.emit_leaves import LeafEmitter, assign_all, joined
 from sidecar.codec.avro.leaves import integer_range
 from sidecar.codec.avro.model import MISSING, Field, Node
 from sidecar.codec.avro.packed import MANY_ITEMS, Packed
-from sidecar.codec.avro.shapes import MAX_FIELDS, Shape, stand_in
-from sidecar.codec.avro.unions import Chooser, only_branch, sure_holders
+from sidecar.codec.avro.shapes import MAX_FIELDS, Shape, absent_value
+from sidecar.codec.avro.unions import UnionWriter, direct_branches, only_branch
 from sidecar.codec.source import Source
 from sidecar.codec.values import MAX_DEPTH
 from sidecar.core import Rules
@@ -29,11 +29,11 @@ _HELPERS = emit_leaves.HELPERS | {
     "join": b"".join,
     "Packed": Packed,
     "pack": struct.pack,
-    "position": misfits.position,
-    "not_a_container": misfits.not_a_container,
-    "wrong_members": misfits.wrong_members,
+    "position": errors.position,
+    "not_a_container": errors.not_a_container,
+    "wrong_members": errors.wrong_members,
 }
-# Past these a type becomes a call, which keeps code linear in the schema and within Python's nesting.
+# Past these limits a type gets a function, which keeps code linear in the schema and within Python's nesting.
 _MOST_INLINED = 600
 _DEEPEST_INLINED = 5
 _UNCOUNTED_FILL = 64  # bytes of defaults in one record
@@ -49,7 +49,7 @@ class Emitter:
         self._leaves = LeafEmitter(self.source, rules)
         self._functions: dict[tuple[Node, int], str] = {}
         self._unwritten: list[tuple[str, Callable[[], list[str]]]] = []
-        self._choosers: dict[Node, tuple[Chooser, str, list[str]]] = {}
+        self._union_writers: dict[Node, tuple[UnionWriter, str, list[str]]] = {}
         self._inlined = 0
         self._open: list[Node] = []
 
@@ -60,8 +60,8 @@ class Emitter:
                 self.source.line(f"if depth > {MAX_DEPTH}: raise RecursionError")
                 self.source.line(f"return {joined(emit_body())}")
         module = self.source.compile()
-        for chooser, _, writers in self._choosers.values():
-            chooser.link([module[name] for name in writers])
+        for union_writer, _, writers in self._union_writers.values():
+            union_writer.link([module[name] for name in writers])
         return module
 
     def emit(self, node: Node, value: str, shape: Shape | None, known: type | None = None) -> list[str]:
@@ -110,7 +110,7 @@ class Emitter:
             return
         with self.source.block("try"):
             yield
-        self.source.line(f"except InvalidValue as misfit: raise misfit.under({step})")
+        self.source.line(f"except InvalidValue as error: raise error.under({step})")
 
     def _record(self, node: Node, value: str, shape: Shape | None) -> list[str]:
         source = self.source
@@ -118,7 +118,7 @@ class Emitter:
             return self._fields(node, node.fields, value, shape)
         wrong = f"type({value}) is not dict"
         if not self._ignore_unknown:
-            # If a required field is missing instead, reading it will tell.
+            # An unknown field in the place of a required one passes here, and raises KeyError below.
             required = sum(field.required for field in node.fields)
             names = source.constant(frozenset(field.name for field in node.fields), "names")
             wrong += f" or len({value}) != {required} and not {names}.issuperset({value})"
@@ -138,12 +138,12 @@ class Emitter:
     def _fields(self, node: Node, fields: Sequence[Field], value: str, shape: Shape | None) -> list[str]:
         source = self.source
         members = [source.fresh("member") for _ in fields]
-        stand_ins = [None if field.required else stand_in(field, self._defaults) for field in fields]
+        absent_values = [None if field.required else absent_value(field, self._defaults) for field in fields]
         if shape:
             source.line(*(f"{member} = {value}.f{index}" for index, member in enumerate(members)))
         else:
             with source.block("try"):
-                for field, member, absent in zip(fields, members, stand_ins, strict=True):
+                for field, member, absent in zip(fields, members, absent_values, strict=True):
                     name = source.literal(field.name)
                     read = f"[{name}]" if field.required else f".get({name}, {absent and 'MISSING'})"
                     source.line(f"{member} = {value}{read}")
@@ -152,13 +152,13 @@ class Emitter:
         fill = sum(len(self._defaults.of(field) or b"") + 1 for field in fields if not field.required)
         counted = fill > _UNCOUNTED_FILL or len(node.fields) > MAX_FIELDS
         if counted:
-            nulls = sum(not field.required for field in fields) - stand_ins.count(MISSING)
+            nulls = sum(not field.required for field in fields) - absent_values.count(MISSING)
             source.line(f"state.fill({nulls * _FILL_PER_FIELD})")
         parts: list[str] = []
         for index, (field, member) in enumerate(zip(fields, members, strict=True)):
             inner = shape.inner[index] if shape else None
             with self._under(source.literal(field.name), shape):
-                if stand_ins[index] is MISSING:
+                if absent_values[index] is MISSING:
                     parts += self._defaulted(field, member, inner, counted)
                 else:
                     parts += self.emit(field.type, member, inner)
@@ -210,9 +210,9 @@ class Emitter:
 
     def _union(self, node: Node, value: str, shape: Shape | None) -> list[str]:
         source = self.source
-        holders, only = sure_holders(node), only_branch(node)
+        direct, only = direct_branches(node), only_branch(node)
         if only:
-            holders = {kind: branch for kind, branch in holders.items() if branch.kind == "null"}
+            direct = {kind: branch for kind, branch in direct.items() if branch.kind == "null"}
         in_pieces = any(branch.kind in ("string", "int", "long") for branch in node.children)
         names = [source.fresh("part") for _ in range(3 if in_pieces else 2)]
         headers = chain(["if"], repeat("elif"))
@@ -223,11 +223,11 @@ class Emitter:
                 assign_all(source, names, [repr(write_long(node.children.index(branch))), *parts])
 
         if shape and only:
-            arm(f"{value} is None", holders[NoneType])
+            arm(f"{value} is None", direct[NoneType])
             arm("True", only, shape.inner[0])
             return names
         value = self._untag(node, value)
-        for kind, branch in holders.items():
+        for kind, branch in direct.items():
             test = f"{value} is None" if kind is NoneType else f"type({value}) is {kind.__name__}"
             if kind is int:
                 test += " and {1} <= {0} <= {2}".format(value, *integer_range(branch))
@@ -240,13 +240,13 @@ class Emitter:
             takes_objects = only.kind in ("record", "map")
             arm(f"type({value}) is not dict" + f" or len({value}) != 1" * takes_objects, only)
         with source.block(f"{next(headers)} True"):
-            assign_all(source, names, self._call(self._chooser(node), value))
+            assign_all(source, names, self._call(self._union_writer(node), value))
         return names
 
     def _untag(self, union: Node, value: str) -> str:
         """Takes a scalar's tag off where the plain value would go to the same branch."""
         source = self.source
-        tags = {kind: b for kind, b in sure_holders(union).items() if kind in (str, int, bytes, bool)}
+        tags = {kind: b for kind, b in direct_branches(union).items() if kind in (str, int, bytes, bool)}
         if not tags or any(branch.kind in ("record", "map") for branch in union.children):
             return value
         plain = source.fresh("plain")
@@ -259,9 +259,13 @@ class Emitter:
                 source.line(f"{'elif' if index else 'if'} {test}: {plain} = content")
         return plain
 
-    def _chooser(self, union: Node) -> str:
-        if union not in self._choosers:
-            chooser = Chooser(union, self._ignore_unknown)
+    def _union_writer(self, union: Node) -> str:
+        if union not in self._union_writers:
+            union_writer = UnionWriter(union, self._ignore_unknown)
             writers = [self._function(branch, None) for branch in union.children]
-            self._choosers[union] = chooser, self.source.constant(chooser.write, "choose"), writers
-        return self._choosers[union][1]
+            self._union_writers[union] = (
+                union_writer,
+                self.source.constant(union_writer.write, "choose"),
+                writers,
+            )
+        return self._union_writers[union][1]

@@ -4,7 +4,7 @@ Each method writes statements that check a variable, and returns expressions for
 """
 
 from sidecar import varints
-from sidecar.codec.avro import decimals, integers, leaves, misfits
+from sidecar.codec.avro import decimals, errors, integers, leaves
 from sidecar.codec.avro.model import Node
 from sidecar.codec.source import Source
 from sidecar.codec.values import expected
@@ -25,12 +25,12 @@ HELPERS = {
     "narrow": leaves.narrow,
     "is_uuid": leaves.is_uuid,
     "not_a_uuid": leaves.not_a_uuid,
-    "not_a_symbol": misfits.not_a_symbol,
+    "not_a_symbol": errors.not_a_symbol,
     "expected": expected,
     "InvalidValue": InvalidValue,
 }
 
-# How many table look-ups the usual values of each type take. The first covers 13 bits, the others 14.
+# How many varint table look-ups each type's usual values take: 13 bits for the first, 14 for each other.
 _LOOK_UPS = {
     "int": (1, 2),
     "long": (1, 2, 3),
@@ -115,9 +115,7 @@ class LeafEmitter:
         if known is not float:
             return [self._assign(f"write_float({value})")]
         part = self._assign(f"narrow({value})")
-        self._require(
-            part, "InvalidValue('needs its digits')"
-        )  # the record is then read again, with no shape
+        self._require(part, "InvalidValue('needs its digits')")  # the plain loop then reads the item again
         return [part]
 
     def _enum(self, node: Node, value: str, known: type | None) -> list[str]:
@@ -152,8 +150,8 @@ class LeafEmitter:
         self._source.line(f"{part} = {expression}")
         return part
 
-    def _require(self, condition: str, misfit: str) -> None:
-        self._source.line(f"if not ({condition}): raise {misfit}")
+    def _require(self, condition: str, error: str) -> None:
+        self._source.line(f"if not ({condition}): raise {error}")
 
 
 def joined(parts: list[str]) -> str:

@@ -9,11 +9,11 @@ from msgspec import Raw
 from sidecar.codec.avro.defaults import Defaults
 from sidecar.codec.avro.emit import Emitter
 from sidecar.codec.avro.emit_leaves import joined
-from sidecar.codec.avro.misfits import finished
+from sidecar.codec.avro.errors import UnknownName
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.shapes import Shape, Shapes
 from sidecar.codec.avro.state import State
-from sidecar.codec.values import UNREADABLE, unreadable
+from sidecar.codec.values import UNREADABLE, in_item
 from sidecar.core import Rules
 from sidecar.errors import InvalidValue
 from sidecar.varints import without_length
@@ -23,10 +23,10 @@ _STOPPED = (InvalidValue, *UNREADABLE)
 
 
 class AvroCodec:
-    """The loop is generated twice: over the schema's shape, and over plain JSON values.
+    """The loop is generated twice: over the schema's msgspec types (its shape), and over plain JSON values.
 
-    The first item that does not fit the shape, be it wrong or only unusually spelled, hands the rest of
-    the items to the second loop, which alone words refusals.
+    The first item that msgspec or the shaped loop refuses, be it wrong or only unusually spelled, hands the
+    remaining items to the plain loop. Only the plain loop's errors reach the caller.
     """
 
     message_indexes: tuple[int, ...] = ()
@@ -52,9 +52,9 @@ class AvroCodec:
             try:
                 self._write_plain(items[len(encoded) :], prefix, encoded, state)
             except _STOPPED as error:
-                raise finished(
-                    error if isinstance(error, InvalidValue) else unreadable(error), len(encoded)
-                ) from None
+                if isinstance(error, UnknownName):
+                    error.remedy = error.hint()
+                raise in_item(error, len(encoded)) from None
         if self._is_bytes and prefix.startswith(b"\x00"):  # Confluent's serializers leave out the length
             return [written and prefix + without_length(written[len(prefix) :]) for written in encoded]
         return encoded

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, cast
 
 from sidecar.codec import scalars, times
+from sidecar.codec.avro.errors import FatalValueError
 from sidecar.codec.avro.leaves import NANOS_PER_UNIT, Leaf, exact, integer_range
-from sidecar.codec.avro.misfits import FatalValueError
 from sidecar.codec.avro.model import Node
 from sidecar.codec.values import expected
 from sidecar.errors import InvalidValue

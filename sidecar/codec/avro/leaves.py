@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from sidecar.codec import scalars
-from sidecar.codec.avro.misfits import FatalValueError
+from sidecar.codec.avro.errors import FatalValueError
 from sidecar.codec.avro.model import Node
 from sidecar.codec.values import expected, read_base64
 from sidecar.core import BytesEncoding

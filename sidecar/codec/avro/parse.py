@@ -63,7 +63,9 @@ class _Parser:
             reason = error if isinstance(error, msgspec.DecodeError) else "it holds an unreadable value"
             raise BadSchema(f"{title} is not valid JSON: {reason}") from None
         except BadSchema as error:
-            raise BadSchema(f"{title} is not valid{self._where}: {error.message}") from None
+            raise BadSchema(
+                f"{title} is not valid{self._where}: {error.problem}", remedy=error.remedy
+            ) from None
 
     def _type(self, spec: Any, namespace: str, depth: int) -> Node:
         self._types += 1
@@ -113,7 +115,9 @@ class _Parser:
         if name in self._named:
             if self._inherited.get(name) == spec:
                 return self._named[name]
-            raise BadSchema(f"the type {quote(name)} is defined twice; after the first, use only its name")
+            raise BadSchema(
+                f"the type {quote(name)} is defined twice", remedy="after the first, use only its name"
+            )
         node = self._named[name] = Node("record" if spec["type"] == "error" else spec["type"], name)
         self._definitions[name] = spec
         outer, self._where = self._where, f" in {quote(name)}"

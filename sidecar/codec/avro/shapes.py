@@ -35,7 +35,7 @@ _SCALARS = {
 }
 
 
-def stand_in(field: Field, defaults: Defaults) -> Any:
+def absent_value(field: Field, defaults: Defaults) -> Any:
     """What a missing member is read as: None where that writes the same bytes, which saves a check."""
     usable = defaults.of(field) is not None
     return None if usable and (field.default is None or field.default is MISSING) else MISSING
@@ -70,7 +70,7 @@ class Shapes:
             inner = tuple(self.of(field.type, depth + 1) for field in node.fields)
             members: list[Any] = []
             for index, (field, shape) in enumerate(zip(node.fields, inner, strict=True)):
-                default = () if field.required else (stand_in(field, self._defaults),)
+                default = () if field.required else (absent_value(field, self._defaults),)
                 members.append((f"f{index}", shape.type if shape else Any, *default))
             struct = defstruct(
                 "Record",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sidecar.codec.avro.misfits import FatalValueError
+from sidecar.codec.avro.errors import FatalValueError
 from sidecar.errors import InvalidValue
 
 MAX_FILLED_BYTES = 32 * 2**20

@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from sidecar.codec import scalars
+from sidecar.codec.avro.errors import FatalValueError, listing, with_hint
 from sidecar.codec.avro.leaves import exact
-from sidecar.codec.avro.misfits import FatalValueError, listing, misspelt
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.state import State, Writer
 from sidecar.codec.values import expected
@@ -54,18 +54,18 @@ def only_branch(union: Node) -> Node | None:
     return others[0] if len(others) == 1 else None
 
 
-def sure_holders(union: Node) -> dict[type, Node]:
-    """The JSON types whose plain values need no choosing. An integer must still be in its branch's range."""
-    holders: dict[type, Node] = {}
+def direct_branches(union: Node) -> dict[type, Node]:
+    """The branch for each JSON type that has an obvious one. An integer must still be in its range."""
+    direct: dict[type, Node] = {}
     for kind in _JSON_TYPES:
         branches = [branch for branch in union.children if kind in native_types(branch)]
         if not branches or (len(branches) > 1 and kind in (bytes, dict)):
             continue
         first = branches[0]
-        choosy = first.kind in ("enum", "float") or first.logical in ("uuid", "decimal", "big-decimal")
-        if not choosy and not (kind is int and first.kind == "double"):
-            holders[kind] = first
-    return holders
+        may_refuse = first.kind in ("enum", "float") or first.logical in ("uuid", "decimal", "big-decimal")
+        if not may_refuse and not (kind is int and first.kind == "double"):
+            direct[kind] = first
+    return direct
 
 
 class _Branch:
@@ -78,13 +78,13 @@ class _Branch:
         self.required = frozenset(field.name for field in node.fields if field.required)
 
 
-class Chooser:
+class UnionWriter:
     def __init__(self, union: Node, ignore_unknown: bool) -> None:
         self._union = union
         self._ignore_unknown = ignore_unknown
 
     def link(self, writers: Sequence[Writer]) -> None:
-        """Takes each branch's function, which exists only once the code that calls us is compiled."""
+        """Takes each branch's function, which exists only once the generated code is compiled."""
         branches = {n: _Branch(i, n, writers[i]) for i, n in enumerate(self._union.children)}
         self._branches = list(branches.values())
         self._tags = {tag: [branches[node] for node in nodes] for tag, nodes in tags_of(self._union).items()}
@@ -96,7 +96,7 @@ class Chooser:
         # Tags that no plain object could have as its one member.
         has_map = any(branch.is_map for branch in self._objects)
         members = {name for branch in self._objects for name in branch.names}
-        self._sure_tags = {
+        self._unambiguous_tags = {
             tag: found[0]
             for tag, found in self._tags.items()
             if len(found) == 1 and not has_map and tag not in members
@@ -107,21 +107,21 @@ class Chooser:
             return self._write_plain(value, state, depth)
         if len(value) == 1:
             [tag] = value
-            if branch := self._sure_tags.get(tag):
+            if branch := self._unambiguous_tags.get(tag):
                 try:
                     return branch.index + branch.write(value[tag], state, depth)
-                except InvalidValue as misfit:
-                    raise misfit.under(tag) from None
+                except InvalidValue as error:
+                    raise error.under(tag) from None
         outcomes = state.outcomes
         if outcomes is None:
             return self._write_object(value, state, depth)
-        # Without this, each level of nested unions would double the work on the levels below.
+        # Without this cache, each level of nested unions would double the work on the levels below.
         key = self, id(value)
         if key not in outcomes:
             try:
                 outcomes[key] = self._write_object(value, state, depth)
-            except InvalidValue as misfit:
-                outcomes[key] = misfit.with_traceback(None)
+            except InvalidValue as error:
+                outcomes[key] = error.with_traceback(None)
         outcome = outcomes[key]
         if isinstance(outcome, bytes):
             return outcome
@@ -136,10 +136,10 @@ class Chooser:
                 return branch.index + branch.write(value, state, depth)
             except FatalValueError:
                 raise
-            except InvalidValue as misfit:
-                first = first or misfit
+            except InvalidValue as error:
+                first = first or error
         if only := only_branch(self._union):
-            self._tags[only.tag][0].write(value, state, depth)  # its own refusal says the most
+            self._tags[only.tag][0].write(value, state, depth)  # that branch's error is the most exact
         raise first if first and self._native[type(value)] else self._fits_none(value)
 
     def _candidates(self, value: Any) -> Iterator[_Branch]:
@@ -188,21 +188,22 @@ class Chooser:
                 try:
                     written = branch.write(value if tag is None else value[tag], state, depth)
                     fits.append((branch.node.tag, branch.index + written))
-                except InvalidValue as misfit:
-                    refusals.append(misfit if tag is None else misfit.under(tag))
-                    if isinstance(misfit, FatalValueError):
+                except InvalidValue as error:
+                    refusals.append(error if tag is None else error.under(tag))
+                    if isinstance(error, FatalValueError):
                         raise
             if len(fits) > 1:
                 names = [name for name, _ in fits]
                 raise FatalValueError(
                     f"{'the object' if tag is None else f'the tag {quote(tag)}'} fits more than one branch "
-                    f"of the union: {listing(names)}; say which with a tag, like {{{quote(names[0])}: ...}}"
+                    f"of the union: {listing(names)}",
+                    remedy=f"say which with a tag, like {{{quote(names[0])}: ...}}",
                 )
             if fits:
                 return fits[0][1]
         # The branch that got furthest is most likely the one that was meant.
         raise (
-            max(refusals, key=lambda misfit: len(misfit.path))
+            max(refusals, key=lambda error: len(error.path))
             if refusals
             else self._explain(value, state, depth)
         )
@@ -219,10 +220,10 @@ class Chooser:
         if len(value) != 1:
             return self._fits_none(value)
         [key] = value
-        misfit = InvalidValue(
+        error = InvalidValue(
             f"expected {self._choices()}, got an object whose key {quote(key)} names none of them"
         )
-        return misspelt(misfit, lambda: suggest(key, self._tags))
+        return with_hint(error, lambda: suggest(key, self._tags))
 
     def _fits_none(self, value: object) -> InvalidValue:
         return expected(self._choices(), value)

@@ -150,8 +150,8 @@ def test_any_json_is_refused_or_written_as_valid_avro_by_both_loops_alike(spec, 
     def outcome(one, value):
         try:
             [written] = codec.encode([Raw(json.dumps({"one": one, "value": value}).encode())], b"")
-        except InvalidValue as misfit:
-            return misfit.located("value")
+        except InvalidValue as error:
+            return error.located("value")
         read_all(spec, written)
         return written
 

@@ -1,4 +1,4 @@
-"""Refusals that a union must treat with care, and the wording of those about names."""
+"""The errors that unions treat specially, and the wording of errors about fields, symbols and collections."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,27 +10,18 @@ _MOST_LISTED = 20
 
 
 class FatalValueError(InvalidValue):
-    """Such as a value with two readings: a union that went on to another branch would be guessing."""
+    """Ends a union's search for a branch: for a value with two readings, another branch would be a guess."""
 
 
-class Misspelt(InvalidValue):
-    """Looking for the nearest name is slow, so it waits until no other branch of a union has fitted."""
+class UnknownName(InvalidValue):
+    """Finding the nearest known name is slow, so `hint` is called only once no branch of a union fits."""
 
     hint: Callable[[], str]
 
 
-def misspelt(misfit: InvalidValue, hint: Callable[[], str]) -> Misspelt:
-    result = Misspelt(misfit.problem, *misfit.path, remedy=misfit.remedy)
+def with_hint(error: InvalidValue, hint: Callable[[], str]) -> UnknownName:
+    result = UnknownName(error.problem, *error.path, remedy=error.remedy)
     result.hint = hint
-    return result
-
-
-def finished(misfit: InvalidValue, index: int) -> InvalidValue:
-    hint = misfit.hint() if isinstance(misfit, Misspelt) else ""
-    result = InvalidValue(
-        misfit.problem, *misfit.path, remedy=hint or misfit.remedy, option=misfit.option, cause=misfit.cause
-    )
-    result.index = index
     return result
 
 
@@ -40,8 +31,8 @@ def listing(names: Sequence[str]) -> str:
 
 
 def not_a_symbol(enum: Node, value: object) -> InvalidValue:
-    misfit = expected(f"one of {listing(enum.symbols)}", value)
-    return misspelt(misfit, lambda: suggest(value, enum.symbols) if isinstance(value, str) else "")
+    error = expected(f"one of {listing(enum.symbols)}", value)
+    return with_hint(error, lambda: suggest(value, enum.symbols) if isinstance(value, str) else "")
 
 
 def not_a_container(node: Node, value: object) -> InvalidValue:
@@ -64,13 +55,15 @@ def wrong_members(record: Node, value: object, ignore_unknown: bool) -> InvalidV
     if unknown and not ignore_unknown:
         absent = [name for name in names if name not in value]
         way_out = f"remove it, or use one of {listing(names)}" if names else "remove it"
-        return misspelt(
+        return with_hint(
             InvalidValue(f"{quote(record.name)} has no such field", unknown[0]),
             lambda: suggest(unknown[0], absent) or way_out,
         )
     field = next(field for field in record.fields if field.required and field.name not in value)
     what = field.type.logical or field.type.tag
-    return InvalidValue(f"missing; {quote(record.name)} needs this field, of type {quote(what)}", field.name)
+    return InvalidValue(
+        "missing", field.name, remedy=f"{quote(record.name)} needs this field, of type {quote(what)}"
+    )
 
 
 def position(items: list[object], item: object) -> int:

@@ -1,7 +1,7 @@
 """Reads back the keys and values that the sidecar writes, for consumers to import.
 
 decoder = Decoder("http://registry:8081", schemas="schemas")
-value = decoder.value(message.value(), message.headers())
+value = decoder.value(message.value(), message.headers(), message.topic())
 print(value.error or value.data)
 """
 
@@ -32,6 +32,8 @@ class Decoder:
     `key_format` and `value_format` ("string", "json" or "binary") say that a side has no schema. Without them
     its format is told from its bytes, and binary data that starts with a zero byte is taken for an id.
 
+    A registry with contexts has the same id in each, and the record's `topic` tells which is meant.
+
     Threads may share a decoder. Nothing needs closing.
     """
 
@@ -50,14 +52,19 @@ class Decoder:
         self._formats = {"key": _schemaless_format(key_format), "value": _schemaless_format(value_format)}
         self._lock = Lock()
 
-    def key(self, data: bytes | None, headers: RecordHeaders = None) -> Decoded:
-        return self.decode("key", data, headers)
+    def key(self, data: bytes | None, headers: RecordHeaders = None, topic: str | None = None) -> Decoded:
+        return self.decode("key", data, headers, topic=topic)
 
-    def value(self, data: bytes | None, headers: RecordHeaders = None) -> Decoded:
-        return self.decode("value", data, headers)
+    def value(self, data: bytes | None, headers: RecordHeaders = None, topic: str | None = None) -> Decoded:
+        return self.decode("value", data, headers, topic=topic)
 
     def decode(
-        self, side: Side, data: bytes | None, headers: RecordHeaders = None, schema: Schema | None = None
+        self,
+        side: Side,
+        data: bytes | None,
+        headers: RecordHeaders = None,
+        schema: Schema | None = None,
+        topic: str | None = None,
     ) -> Decoded:
         """Give `schema` for a payload with no prefix, whose schema the broker names, as Pulsar does."""
         decoded = Decoded(data)
@@ -70,7 +77,7 @@ class Decoder:
                 elif format := self._formats[side]:
                     _read_as(format, decoded, data)
                 else:
-                    self._read_framed(side, decoded, data, headers)
+                    self._read_framed(side, decoded, data, headers, topic)
         except (ValueError, Refused) as error:
             decoded.error = str(error)
         return decoded
@@ -81,10 +88,14 @@ class Decoder:
         else:
             self._readers.of(schema).read(data, decoded)
 
-    def _read_framed(self, side: Side, decoded: Decoded, data: bytes, headers: RecordHeaders) -> None:
+    def _read_framed(
+        self, side: Side, decoded: Decoded, data: bytes, headers: RecordHeaders, topic: str | None
+    ) -> None:
         if (id := framing.read_id(data)) is not None:
             decoded.framing = "confluent"
-            self._readers.by_id(id).read(data[framing.CONFLUENT_PREFIX_BYTES :], decoded)
+            self._readers.by_id(id, topic and f"{topic}-{side}").read(
+                data[framing.CONFLUENT_PREFIX_BYTES :], decoded
+            )
         elif (fingerprint := framing.read_fingerprint(data)) is not None:
             # The header comes first: a schema of the folder may share its fingerprint but not its meaning.
             embedded = dict(headers or ()).get(framing.SCHEMA_HEADERS[side])

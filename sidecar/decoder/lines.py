@@ -25,8 +25,8 @@ class Lines:
         line: dict[str, object] = {"topic": record.topic, "partition": record.partition}
         line |= {"offset": record.offset} if record.message_id is None else {"messageId": record.message_id}
         line["timestamp"] = record.timestamp
-        key = self._add(line, "key", record.key, record.headers, None)
-        value = self._add(line, "value", record.value, record.headers, record.value_schema)
+        key = self._add(line, "key", record.key, record, None)
+        value = self._add(line, "value", record.value, record, record.value_schema)
         sides = {"key": key, "value": value}
         spent = [
             SCHEMA_HEADERS[side] for side, it in sides.items() if it.framing == "embedded" and not it.error
@@ -37,10 +37,10 @@ class Lines:
         return _dump(line) + b"\n"
 
     def _add(
-        self, line: dict[str, object], side: Side, data: bytes | None, headers: Headers, schema: Schema | None
+        self, line: dict[str, object], side: Side, data: bytes | None, record: Stored, schema: Schema | None
     ) -> Decoded:
         try:
-            decoded = self._decoder.decode(side, data, headers, schema)
+            decoded = self._decoder.decode(side, data, record.headers, schema, record.topic)
         except Unavailable as error:
             decoded = Decoded(data, error.message, "confluent")
         if decoded.error is None:

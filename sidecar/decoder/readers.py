@@ -1,20 +1,23 @@
 """Finding and compiling the schema that a prefix names, once for each."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
+from time import monotonic
 
 from cachetools import LRUCache, TTLCache
 
 from sidecar import codec, framing
 from sidecar.config import RegistrySettings
-from sidecar.core import Format, Schema, SchemaRef
+from sidecar.core import Format, Schema
 from sidecar.decoder.decoded import Decoded
 from sidecar.errors import BadSchema, Refused, Unavailable
 from sidecar.schemas.folder import SchemaFolder, file_name
 
 FAILURE_MAX_AGE = 5.0  # seconds before a schema that could not be had is looked for again
+ID_MAX_AGE = 60.0  # seconds before the registry is asked whether an id still means the same
 _CACHE_BYTES = 32 * 1024 * 1024  # of schema text
 _ENTRY_BYTES = 4096
 
@@ -24,6 +27,7 @@ class Reader:
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
+        self.checked_at = monotonic()
         self._compiled: dict[tuple[int, ...], tuple[Callable[[bytes], object], str | None]] = {}
         self._broken: str | None = None
 
@@ -64,7 +68,7 @@ class Readers:
     """Raises ValueError or Refused for a schema that cannot be had, and Unavailable in an outage."""
 
     def __init__(self, registry: RegistrySettings, folder: SchemaFolder) -> None:
-        self._registry = registry
+        self._client = None
         self._folder = folder
         self._found: LRUCache[Hashable, tuple[Reader, int]] = LRUCache(_CACHE_BYTES, _cost)
         self._failed: TTLCache[Hashable, tuple[tuple[bool, str], int]] = TTLCache(
@@ -73,13 +77,20 @@ class Readers:
         if registry.url:
             from sidecar.schemas.registry import RegistryClient
 
-            RegistryClient(registry)  # refuses bad settings now, and not at the first record
+            self._client = RegistryClient(registry)
 
     def of(self, schema: Schema) -> Reader:
         return self._once(schema, lambda: schema)
 
-    def by_id(self, id: int) -> Reader:
-        return self._once(id, lambda: self._folder.find(SchemaRef(id=id)) or self._fetch(id))
+    def by_id(self, id: int, subject: str | None) -> Reader:
+        reader = self._once((id, subject), lambda: self._find_id(id, subject))
+        if monotonic() - reader.checked_at > ID_MAX_AGE:
+            with suppress(ValueError, Refused, Unavailable):  # the schema that we have is still the best
+                if (schema := self._find_id(id, subject)) != reader.schema:
+                    reader = Reader(schema)
+                    self._found[id, subject] = reader, len(schema.text)
+            reader.checked_at = monotonic()
+        return reader
 
     def by_fingerprint(self, fingerprint: bytes, embedded: bytes | None) -> Reader:
         if embedded is None:
@@ -101,15 +112,29 @@ class Readers:
         self._found[key] = reader, key_bytes + len(reader.schema.text)
         return reader
 
-    def _fetch(self, id: int) -> Schema:
-        if not self._registry.url:
+    def _find_id(self, id: int, subject: str | None) -> Schema:
+        if schema := self._folder.find_id(id, subject):
+            return schema
+        if self._client is None:
+            # With no registry to tell contexts apart, a folder that has the id only once can mean no other.
+            if len(holders := {each.text: each for each in self._folder if each.id == id}) == 1:
+                return holders.popitem()[1]
             raise ValueError(f"schema id {id} needs a registry, or a schema folder that has this id")
-        # The caller's thread may already be running an event loop. Registries' ids are signed 32-bit numbers.
-        with ThreadPoolExecutor(1) as thread:
-            schema = thread.submit(asyncio.run, _ask(self._registry, id)).result() if id < 2**31 else None
-        if schema is None:
+        # Registries' ids are signed 32-bit numbers.
+        if id >= 2**31 or (schema := self._ask(self._client.read_id(id, subject))) is None:
             raise ValueError(f"the registry has no schema with id {id}")
         return schema
+
+    def _ask(self, question: Awaitable[Schema | None]) -> Schema | None:
+        async def ask() -> Schema | None:
+            assert self._client is not None
+            try:
+                return await question
+            finally:
+                await self._client.close()
+
+        with ThreadPoolExecutor(1) as thread:  # the caller's thread may already be running an event loop
+            return thread.submit(asyncio.run, ask()).result()
 
     def _from_folder(self, fingerprint: bytes) -> Schema:
         from sidecar.codec import avro
@@ -143,16 +168,6 @@ class Readers:
 
 def _cost(entry: tuple[object, int]) -> int:
     return min(_CACHE_BYTES, _ENTRY_BYTES + entry[1])
-
-
-async def _ask(settings: RegistrySettings, id: int) -> Schema | None:
-    from sidecar.schemas.registry import RegistryClient
-
-    client = RegistryClient(settings)
-    try:
-        return await client.fetch(SchemaRef(id=id))
-    finally:
-        await client.close()
 
 
 def _inflated(fingerprint: bytes, embedded: bytes) -> Schema:

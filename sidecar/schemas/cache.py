@@ -1,104 +1,213 @@
-"""The cache in front of the registry and the schema folder."""
+"""The cache in front of the registry and the schema folder. Whatever is in use follows the registry."""
 
+import logging
+import sys
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
-
-from cachetools import LRUCache, TTLCache
+from typing import Protocol, runtime_checkable
 
 from sidecar import metrics
 from sidecar.core import Registry, Schema, SchemaRef, Side
+from sidecar.schemas.agreement import drop_if_contradicted
 from sidecar.schemas.folder import SchemaFolder
-from sidecar.schemas.latest import RECHECK_INTERVAL, Latest
+from sidecar.schemas.lookup import Lookup, Timing
+from sidecar.schemas.memory import SchemaMemory, text_bytes
+from sidecar.schemas.subjects import context_of
 from sidecar.tasks import SingleFlight
 
-BYTES_PER_SLOT = 16 * 1024  # a larger schema takes the room of several
+log = logging.getLogger(__name__)
+
+pins_changed = metrics.counter("schema_pins_changed", "Pins in the cache that the registry changed or lost.")
+
+
+@runtime_checkable
+class CachingRegistry(Protocol):
+    """A registry client that keeps answers of its own, which must fit in the same memory."""
+
+    memory: SchemaMemory
+
+    def forget(self) -> None: ...
+
+
+class _FileCheck(Lookup):
+    """Asks whether the registry still agrees with a file of the folder."""
 
 
 class SchemaCache:
-    def __init__(self, registry: Registry | None, folder: SchemaFolder, max_schemas: int = 1000) -> None:
+    def __init__(
+        self,
+        registry: Registry | None,
+        folder: SchemaFolder,
+        max_schemas: int = 1000,
+        timing: Timing | None = None,
+    ) -> None:
         self.registry = registry
         self.folder = folder
-        self._pinned: LRUCache[SchemaRef, tuple[Schema, int]] = LRUCache(
-            3 * max_schemas, lambda entry: min(max_schemas, entry[1] // BYTES_PER_SLOT + 1)
-        )
-        self._unknown_texts: TTLCache[SchemaRef, bool] = TTLCache(16, RECHECK_INTERVAL)
-        self._latest: LRUCache[str, Latest] = LRUCache(max_schemas)
-        self._fetches: SingleFlight[Schema | None] = SingleFlight()
+        self.memory = SchemaMemory(max_schemas)
+        self.on_change: Callable[[], None] = lambda: None  # for whoever keeps choices made from our answers
+        self._timing = timing or Timing()
+        self._registrations: SingleFlight[Schema] = SingleFlight()
+        if isinstance(registry, CachingRegistry):
+            registry.memory = self.memory
 
     def subject(self, topic: str, side: Side) -> str | None:
         return self.registry.subject(topic, side) if self.registry else f"{topic}-{side}"
 
     async def pinned(self, ref: SchemaRef, *, need_id: bool = False, register: bool = False) -> Schema | None:
-        """By id, version or text: fetched once, then never again."""
-        known = self.folder.find(ref)
-        if self.registry is None or (known and (known.id is not None or not need_id)):
-            return known
-        metrics.cache_lookups["hit" if ref in self._pinned else "miss",] += 1
-        if ref in self._pinned:
-            return self._pinned[ref][0]
-        if ref in self._unknown_texts and not register:
-            return known
-        return (
-            await self._fetches.run((ref, register), partial(self._fetch, self.registry, ref, register))
-            or known
-        )
+        """By id, version or text."""
+        in_folder = self.folder.find(ref)
+        if self.registry is None:
+            return in_folder
+        if in_folder and (in_folder.id is not None or not need_id):
+            if await self._confirmed(in_folder):
+                return in_folder
+            in_folder = None
+        lookup = self._lookup(ref)
+        await lookup.within(self._timing.pin_max_age, has_stand_in=False)
+        if lookup.schema is None and register:
+            return await self._registrations.run(ref, partial(self._register, self.registry, lookup))
+        return lookup.schema or in_folder
 
     async def latest(self, topic: str, subject: str, max_age: float) -> Schema | None:
         """With a max_age of 0, as of this call."""
-        in_folder = self.folder.find(SchemaRef(subject=subject))
+        ref = SchemaRef(subject=subject)
         if self.registry is None:
-            return in_folder
-        if subject not in self._latest:
-            self._latest[subject] = Latest(
-                subject, partial(self._fetch, self.registry, SchemaRef(subject=subject))
-            )
-        latest = self._latest[subject]
+            return self.folder.find(ref)
         own_subjects = self.subject(topic, "key"), self.subject(topic, "value")
-        folder_decides = in_folder is not None or (
-            subject in own_subjects and any(own in self.folder for own in own_subjects)
+        is_own = subject in own_subjects
+        lookup = self._lookup(ref, made_up=not is_own)
+        folder_decides = subject in self.folder or (
+            is_own and any(own in self.folder for own in own_subjects)
         )
         if max_age:
-            await latest.within(max_age, has_stand_in=folder_decides)
+            await lookup.within(max_age, has_stand_in=folder_decides)
         else:
-            await latest.now(has_stand_in=folder_decides)
-        return latest.schema or in_folder
+            await lookup.now(has_stand_in=folder_decides)
+        if lookup.seen and lookup.schema:
+            return lookup.schema
+        in_folder = self.folder.find(ref)
+        return in_folder if in_folder and (lookup.failure or await self._confirmed(in_folder)) else None
 
     def contents(self) -> dict[str, list[dict[str, object]]]:
         def row(schema: Schema) -> dict[str, object]:
-            return {
-                "subject": schema.subject,
-                "version": schema.version,
-                "id": schema.id,
-                "format": schema.format,
-            }
+            return {name: getattr(schema, name) for name in ("subject", "version", "id", "format")}
 
+        seen = [each for each in self.memory.all(Lookup) if each.seen and not isinstance(each, _FileCheck)]
+        pinned = {each.schema: None for each in seen if each.schema and each.ref.pinned}
         return {
-            "pinned": [row(schema) for schema in {schema: None for schema, _ in list(self._pinned.values())}],
+            "pinned": list(map(row, pinned)),
             "latest": [
-                (row(latest.schema) if latest.schema else {"subject": subject, "missing": True})
-                | {"ageSeconds": round(monotonic() - latest.checked_at, 3)}
-                for subject, latest in list(self._latest.items())
-                if latest.seen
+                (row(each.schema) if each.schema else {"subject": each.ref.subject, "missing": True})
+                | {"ageSeconds": round(monotonic() - each.checked_at, 3)}
+                for each in seen
+                if not each.ref.pinned
             ],
-            "folder": [row(schema) for schema in self.folder],
+            "folder": list(map(row, self.folder)),
         }
 
-    def flush(self) -> None:
-        self._pinned.clear()
-        self._unknown_texts.clear()
-        self._latest.clear()
+    def _lookup(self, ref: SchemaRef, *, made_up: bool = True) -> Lookup:
+        """A ref counts as made up by its sender until the registry is found to have it."""
+        lookup: Lookup | None = self.memory.get(ref)
+        if lookup is None:
+            lookup = Lookup(ref, self._fetch, self._timing)
+            self.memory.put(ref, lookup, _ref_bytes(ref), unregistered=made_up)
+        return lookup
 
-    async def _fetch(self, registry: Registry, ref: SchemaRef, register: bool = False) -> Schema | None:
-        schema = await registry.fetch(ref)
-        if schema is None and register:
-            schema = await registry.register(ref)
-        if schema is None:
-            if ref.text is not None:
-                self._unknown_texts[ref] = True  # a search by text is many calls
-            return None
-        # However it was found, it now answers to its id and its version too.
-        subject, id, version = schema.subject, schema.id, schema.version
-        for pin in (ref, SchemaRef(subject=subject, id=id), SchemaRef(subject=subject, version=version)):
-            if pin.pinned:
-                self._pinned[pin] = schema, len(schema.text) + len(pin.text or "")
+    async def _confirmed(self, schema: Schema) -> bool:
+        async def check(_: Lookup) -> Schema | None:
+            assert self.registry is not None
+            if await drop_if_contradicted(schema, self.folder, self.registry):
+                self._expire_all()
+                return None
+            return schema
+
+        if (lookup := self.memory.get(schema)) is None:
+            lookup = _FileCheck(
+                SchemaRef(subject=schema.subject, version=schema.version), check, self._timing
+            )
+            self.memory.put(schema, lookup, 0)
+        await lookup.within(self._timing.pin_max_age, has_stand_in=True)
+        return self.folder.holds(schema)
+
+    async def _fetch(self, lookup: Lookup) -> Schema | None:
+        assert self.registry is not None
+        ref, known, started = lookup.ref, lookup.schema, monotonic()
+        # An id or a text takes several calls to find, and its version only one to confirm.
+        if known and ref.subject and ref.pinned and ref.version is None:
+            by_version = SchemaRef(subject=ref.subject, version=known.version)
+            if await self.registry.fetch(by_version) == known:
+                return self._note(lookup, known, started)
+        return self._note(lookup, await self.registry.fetch(ref), started)
+
+    async def _register(self, registry: Registry, lookup: Lookup) -> Schema:
+        started = monotonic()
+        schema = await registry.fetch(lookup.ref) or await registry.register(lookup.ref)
+        lookup.learn(self._note(lookup, schema, started), monotonic())
         return schema
+
+    def _note(self, lookup: Lookup, schema: Schema | None, as_of: float) -> Schema | None:
+        """Takes in all that an answer shows. Gives the copy to keep."""
+        if schema == lookup.schema:
+            schema = lookup.schema
+        else:
+            self._compare(lookup, schema)
+            if schema:
+                self.memory.put(lookup.ref, lookup, _ref_bytes(lookup.ref) + text_bytes(schema))
+        if schema:
+            # However it was found, it now answers to its id and its version too.
+            subject = schema.subject
+            version = schema.version if subject else None
+            for pin in SchemaRef(subject=subject, id=schema.id), SchemaRef(subject=subject, version=version):
+                if pin.pinned and pin != lookup.ref:
+                    other = self._lookup(pin, made_up=False)
+                    if other.schema != schema:
+                        self.memory.put(pin, other, text_bytes(schema))
+                    other.learn(schema, as_of)
+        return schema
+
+    def _compare(self, lookup: Lookup, new: Schema | None) -> None:
+        """A registry that was wiped and refilled gives old ids and versions to other schemas."""
+        latest_of = "" if lookup.ref.pinned else lookup.ref.subject
+        disproved = []
+        for other in self.memory.all(Lookup):
+            if (old := other.schema) is None or (new and _same_meaning(old, new)):
+                continue
+            if (new and _same_name(old, new)) or (other is lookup and lookup.ref.pinned):
+                if isinstance(other, _FileCheck):  # a file may only be spelled differently
+                    other.expire()
+                elif other.seen:
+                    disproved.append(other)
+            elif old.subject == latest_of and (new is None or (old.version or 0) > (new.version or 0)):
+                other.expire()  # a version past the latest has been deleted
+        for old in {each.schema for each in disproved if each.schema}:
+            pins_changed[()] += 1
+            log.warning(
+                "the registry has changed or lost a schema that was in use; records now follow the registry",
+                extra={"fields": {"subject": old.subject, "version": old.version, "id": old.id}},
+            )
+        for each in disproved:
+            each.expire(disproved=True)
+        if disproved:
+            self._expire_all()
+
+    def _expire_all(self) -> None:
+        for lookup in self.memory.all(Lookup):
+            lookup.expire()
+        if isinstance(self.registry, CachingRegistry):
+            self.registry.forget()
+        self.on_change()
+
+
+def _same_name(one: Schema, other: Schema) -> bool:
+    if one.id is not None and one.id == other.id:
+        return context_of(one.subject) == context_of(other.subject)
+    return one.subject is not None and (one.subject, one.version) == (other.subject, other.version)
+
+
+def _same_meaning(one: Schema, other: Schema) -> bool:
+    return (one.id, one.text, one.references) == (other.id, other.text, other.references)
+
+
+def _ref_bytes(ref: SchemaRef) -> int:
+    return sys.getsizeof(ref.text) + sys.getsizeof(ref.subject)

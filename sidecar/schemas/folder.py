@@ -14,6 +14,7 @@ import msgspec
 
 from sidecar.core import Format, Schema, SchemaRef
 from sidecar.errors import ConfigError, quote
+from sidecar.schemas.subjects import context_of, split_context
 from sidecar.schemas.text import same_text
 
 _FORMATS = {"avsc": Format.AVRO, "json": Format.JSONSCHEMA, "proto": Format.PROTOBUF}
@@ -40,11 +41,15 @@ class SchemaFolder:
             yield from versions
 
     def __contains__(self, subject: str | None) -> bool:
-        return subject in self._subjects
+        return bool(self._subjects.get(subject))
+
+    def holds(self, schema: Schema) -> bool:
+        return schema in self._subjects.get(schema.subject, ())
 
     def find(self, ref: SchemaRef) -> Schema | None:
         """The newest schema that fits all that the ref says."""
-        for schema in self if ref.subject is None else self._subjects.get(ref.subject, ()):
+        default_context = (schema for schema in self if not context_of(schema.subject))
+        for schema in default_context if ref.subject is None else self._subjects.get(ref.subject, ()):
             if (
                 ref.id in (None, schema.id)
                 and ref.version in (None, schema.version)
@@ -56,8 +61,16 @@ class SchemaFolder:
                 return schema
         return None
 
-    def drop(self, schema: Schema) -> None:
-        self._subjects[schema.subject].remove(schema)
+    def find_id(self, id: int, subject: str | None) -> Schema | None:
+        """As a registry answers a reader: under that subject in any context, else in the default context."""
+        under = [each for each in self if each.id == id and split_context(each.subject)[1] == subject]
+        return min(under, key=lambda each: context_of(each.subject), default=self.find(SchemaRef(id=id)))
+
+    def drop(self, schema: Schema) -> bool:
+        """False if it was gone already."""
+        if held := self.holds(schema):
+            self._subjects[schema.subject].remove(schema)
+        return held
 
 
 def load_folder(path: str | Path | None) -> SchemaFolder:
@@ -81,10 +94,10 @@ def load_folder(path: str | Path | None) -> SchemaFolder:
             loaded[key] = Schema(format, _read(file), tuple(references), key[0], key[1], id)
         return loaded[key]
 
-    by_id: dict[int, Schema] = {}
+    by_id: dict[tuple[str, int], Schema] = {}
     for key, (file, _, id) in files.items():
         schema = load(key, ())
-        twin = schema if id is None else by_id.setdefault(id, schema)
+        twin = schema if id is None else by_id.setdefault((context_of(schema.subject), id), schema)
         if not same_text(schema.format, schema.text, twin.text):
             raise ConfigError(f"{file} and {file_name(twin)} have one id but different schemas")
     return SchemaFolder(loaded.values())

@@ -1,15 +1,18 @@
 """A client of the Confluent registry API, as Confluent's server and Apicurio speak it."""
 
+import asyncio
 import re
 from base64 import b64encode
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, TypeVar
+from random import uniform
+from time import monotonic
+from typing import Any, TypeVar, cast
 from urllib.parse import quote as escape
 
 import aiohttp
 import msgspec
 import orjson
-from cachetools import LRUCache
 from yarl import URL
 
 from sidecar import metrics
@@ -17,18 +20,21 @@ from sidecar.config import RegistrySettings
 from sidecar.core import Format, Schema, SchemaRef, Side
 from sidecar.errors import BadSchema, Cause, ConfigError, Refused, Unavailable, quote
 from sidecar.http_client import client_tls, explain, open_session, service_url
-from sidecar.schemas.text import same_text
+from sidecar.schemas.memory import SchemaMemory, text_bytes
+from sidecar.schemas.subjects import context_of, split_context
+from sidecar.schemas.text import digest
 
 T = TypeVar("T")
 
 MAX_REFERENCE_DEPTH = 32
 _VERSIONS_SEARCHED = 20  # for text that the registry did not recognise
+_KEPT_FOR = 600.0  # seconds, for what takes many calls to find out
 _PAGE_SIZE = 500
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _NOT_FOUND = {40401, 40402, 40403}
 _FORMATS = {"AVRO": Format.AVRO, "JSON": Format.JSONSCHEMA, "PROTOBUF": Format.PROTOBUF}
 _TYPE_NAMES = {format: name for name, format in _FORMATS.items()}
-_CONTEXT = re.compile(r":\.[^:]*:")
+_CONTEXT_PATH = re.compile(r"/contexts/[^/]+$")
 
 
 class _Reference(msgspec.Struct, frozen=True):
@@ -52,6 +58,8 @@ class _Document(msgspec.Struct, frozen=True, rename="camel"):
     schema: str
     schema_type: str | None = None
     references: tuple[_Reference, ...] | None = None
+    subject: str | None = None  # the real one, which for an alias is not the one asked for
+    ts: int | None = None  # when it was registered
     id: int | None = None
     version: int | None = None
     rule_set: _RuleSet | None = None
@@ -66,12 +74,19 @@ class _Registered(msgspec.Struct):
     id: int
 
 
+class _Kept(msgspec.Struct):
+    answer: Any
+    until: float
+
+
 class RegistryClient:
     def __init__(self, settings: RegistrySettings) -> None:
         url = service_url(settings.url or "", "registry.url")
         self.url = str(url.with_user(None).with_query(None).with_fragment(None)).rstrip("/")
-        if settings.context:
+        self._default_only = settings.context == "."
+        if settings.context and not self._default_only:
             self.url += f"/contexts/{_segment('.' + settings.context.lstrip('.'))}"
+        self._in_context = bool(_CONTEXT_PATH.search(self.url))
         self._settings = settings
         self._username = settings.username or url.user
         self._password = settings.password or url.password or ""
@@ -79,16 +94,15 @@ class RegistryClient:
             raise ConfigError("registry: give a username and password or a token, not both")
         self._tls = client_tls("registry", settings.ca_file, settings.cert_file, settings.key_file)
         self._session: aiohttp.ClientSession | None = None
-        # An unchanged answer gives the same Schema, with no calls for its references.
-        self._resolved: LRUCache[tuple[str | None, _Document], Schema] = LRUCache(256)
+        self.memory = SchemaMemory()
 
     def subject(self, topic: str, side: Side) -> str:
         return f"{topic}-{side}"
 
     async def fetch(self, ref: SchemaRef) -> Schema | None:
-        if ref.subject is None:
-            document = await self._call("GET", f"/schemas/ids/{ref.id}", _Document)
-            document = document and msgspec.structs.replace(document, id=ref.id)
+        """With no subject, or with only a context for one, an id is taken from any subject there."""
+        if ref.subject is None or (ref.id is not None and ref.subject == context_of(ref.subject) != ""):
+            document = await self._by_id_alone(ref.id, ref.subject)
         elif ref.id is not None:
             document = await self._by_id(ref.subject, ref.id, ref.version)
         elif ref.text is not None:
@@ -99,10 +113,13 @@ class RegistryClient:
             return None
         if ref.subject is not None and document.rule_set is not None:
             _refuse_write_rules(ref.subject, document.rule_set)
-        key = ref.subject, document
-        if key not in self._resolved:
-            self._resolved[key] = await self._resolve(ref.subject, document, {}, 0)
-        return self._resolved[key]
+        return await self._schema(ref.subject, document)
+
+    async def read_id(self, id: int, subject: str | None) -> Schema | None:
+        """For a reader. The subject of the record's topic tells which context the id belongs to."""
+        document = await self._by_id_alone(id, subject) if subject and not self._default_only else None
+        document = document or await self._by_id_alone(id, None)
+        return await self._schema(None, document) if document else None
 
     async def register(self, ref: SchemaRef) -> Schema:
         assert ref.subject is not None
@@ -115,63 +132,114 @@ class RegistryClient:
         return schema
 
     async def subjects(self) -> list[str]:
-        return await self._call("GET", "/subjects", list[str]) or []
+        """Those of our context, by the names that we ask for them."""
+        listed = map(split_context, await self._call("GET", "/subjects", list[str]) or [])
+        return [name for context, name in listed if self._in_context or not context]
 
-    async def versions(self, subject: str) -> list[int]:
-        return sorted(await self._call("GET", f"/subjects/{_segment(subject)}/versions", list[int]) or [])
+    async def versions(self, subject: str, query: str = "") -> list[int]:
+        path = f"/subjects/{_segment(subject)}/versions{query}"
+        return sorted(await self._call("GET", path, list[int]) or [])
+
+    def forget(self) -> None:
+        self.memory.forget(_Kept)
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+            self._session = None
 
-    async def _by_version(self, subject: str, version: int | None) -> _Document | None:
+    async def _by_version(self, subject: str, version: int | None, query: str = "") -> _Document | None:
         if version == 0:  # versions start at 1
             return None
+        # Confluent answers for a subject that is missing with its namesake in any other context. Its list of
+        # versions does not stray, and so tells a namesake from an alias, which is meant.
+        namesake = "namesake", subject, version, query
+        if self._recall(namesake) and not await self.versions(subject, query):
+            return None
         wanted = "latest" if version in (None, -1) else version
-        return await self._call("GET", f"/subjects/{_segment(subject)}/versions/{wanted}", _Document)
+        found = await self._call("GET", f"/subjects/{_segment(subject)}/versions/{wanted}{query}", _Document)
+        if (
+            found
+            and self._strayed(subject, found)
+            and found.version not in await self.versions(subject, query)
+        ):
+            self._keep(namesake, True, len(subject))
+            return None
+        return found
+
+    def _strayed(self, subject: str, found: _Document) -> bool:
+        in_default_context = context_of(subject) == ":.:" or not (context_of(subject) or self._in_context)
+        return in_default_context and bool(context_of(found.subject))
+
+    async def _by_id_alone(self, id: int | None, subject: str | None) -> _Document | None:
+        query = f"?subject={_segment(subject)}" if subject else ""
+        document = await self._call("GET", f"/schemas/ids/{id}{query}", _Document)
+        return document and msgspec.structs.replace(document, id=id, version=None)
 
     async def _by_id(self, subject: str, id: int, version: int | None) -> _Document | None:
         if version is None:
-            version = await self._version_of(subject, id)
+            uses = await self._uses_of(id, subject)
+            version = uses.get(split_context(subject)[1])
+            if uses and version is None and (latest := await self._by_version(subject, None)):
+                version = uses.get(split_context(latest.subject)[1])  # an alias is listed by its real name
         document = None if version is None else await self._by_version(subject, version)
         return document if document and document.id == id else None
 
-    async def _version_of(self, subject: str, id: int) -> int | None:
-        """Fetching an id says nothing of its subject, so ask where it is used."""
-        context = f"&subject={_segment(subject)}" if _CONTEXT.match(subject) else ""
+    async def _uses_of(self, id: int, subject: str) -> dict[str, int]:
+        """Fetching an id says nothing of its subject, so ask where it is used: the version under each."""
+        uses: dict[str, int] = {}
         offset, previous = 0, None
         while True:
-            path = f"/schemas/ids/{id}/versions?offset={offset}&limit={_PAGE_SIZE}{context}"
-            page = await self._call("GET", path, list[_Use]) or []
-            ours = [use.version for use in page if _unqualified(use.subject) == _unqualified(subject)]
-            if ours or len(page) < _PAGE_SIZE or page == previous:  # some servers do not page
-                return max(ours, default=None)
+            query = f"offset={offset}&limit={_PAGE_SIZE}&subject={_segment(subject)}"
+            page = await self._call("GET", f"/schemas/ids/{id}/versions?{query}", list[_Use]) or []
+            uses |= sorted((split_context(use.subject)[1], use.version) for use in page)
+            if split_context(subject)[1] in uses or len(page) < _PAGE_SIZE or page == previous:
+                return uses  # some servers do not page, and give the same again
             offset, previous = offset + len(page), page
 
     async def _by_text(self, subject: str, ref: SchemaRef) -> _Document | None:
         assert ref.format is not None and ref.text is not None
         if found := await self._call("POST", f"/subjects/{_segment(subject)}", _Document, _text_body(ref)):
-            return found
-        # Apicurio compares byte for byte, and a caller's layout should not matter.
-        for version in reversed((await self.versions(subject))[-_VERSIONS_SEARCHED:]):
-            found = await self._by_version(subject, version)
-            if found and _format(found) is ref.format and same_text(ref.format, found.schema, ref.text):
+            if not self._strayed(subject, found):
                 return found
+            ours = await self._by_version(subject, found.version)
+            if ours and ours.subject == found.subject:
+                return ours
+        # Apicurio compares byte for byte, and a caller's layout should not matter.
+        wanted = await asyncio.to_thread(digest, ref.format, ref.text)
+        for version in reversed((await self.versions(subject))[-_VERSIONS_SEARCHED:]):
+            searched = "digest", subject, version
+            if self._recall(searched) in (None, wanted) and (
+                found := await self._by_version(subject, version)
+            ):
+                its_own = await asyncio.to_thread(digest, _format(found), found.schema)
+                self._keep(searched, its_own, len(subject))
+                if its_own == wanted:
+                    return found
         return None
+
+    async def _schema(self, subject: str | None, document: _Document) -> Schema:
+        if not document.references:
+            return await self._resolve(subject, document, {}, 0)
+        # An unchanged answer costs no calls for its references.
+        if (schema := self._recall((subject, document))) is None:
+            schema = await self._resolve(subject, document, {}, 0)
+            self._keep((subject, document), schema, text_bytes(schema))
+        return cast(Schema, schema)
 
     async def _resolve(
         self, subject: str | None, document: _Document, seen: dict[tuple[str, int], Schema], depth: int
     ) -> Schema:
         if depth > MAX_REFERENCE_DEPTH:
             raise BadSchema(f"the schema's references go round or are over {MAX_REFERENCE_DEPTH} deep")
-        context = _CONTEXT.match(subject or "")
+        # References are in the context of the schema that has them, which an alias may have led us to.
+        context = context_of(subject) or ("" if self._in_context else context_of(document.subject))
         references = []
         for reference in document.references or ():
-            target = reference.subject
-            if context and not _CONTEXT.match(target):
-                target = context[0] + target
+            target = reference.subject if context_of(reference.subject) else context + reference.subject
             if (target, reference.version) not in seen:
-                found = await self._by_version(target, reference.version)
+                # A deleted schema's references may be deleted too, and its records must stay readable.
+                found = await self._by_version(target, reference.version, "?deleted=true")
                 if found is None:
                     raise BadSchema(
                         f"the schema refers to version {reference.version} of {quote(target)}, "
@@ -182,6 +250,13 @@ class RegistryClient:
         return Schema(
             _format(document), document.schema, tuple(references), subject, document.version, document.id
         )
+
+    def _recall(self, key: Hashable) -> Any:
+        kept: _Kept | None = self.memory.get(key)
+        return kept.answer if kept and monotonic() < kept.until else None
+
+    def _keep(self, key: Hashable, answer: object, size: int) -> None:
+        self.memory.put(key, _Kept(answer, monotonic() + _KEPT_FOR * uniform(1, 2)), size)
 
     async def _call(self, method: str, path: str, answer: type[T], body: bytes | None = None) -> T | None:
         self._session = self._session or open_session(self._settings.timeout, self._tls)
@@ -255,11 +330,6 @@ def _segment(text: str) -> str:
     if text in ("", ".", ".."):
         raise Refused(f"{quote(text)} is not a subject name")
     return escape(text, safe=":")
-
-
-def _unqualified(subject: str) -> str:
-    context = _CONTEXT.match(subject)
-    return subject[context.end() :] if context else subject
 
 
 def _format(document: _Document) -> Format:

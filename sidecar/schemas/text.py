@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from hashlib import sha256
 
 import msgspec
 
@@ -15,19 +16,16 @@ _write_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").en
 
 
 def same_text(format: Format, one: str, other: str) -> bool:
-    if one == other:
-        return True
+    return one == other or digest(format, one) == digest(format, other)
+
+
+def digest(format: Format, text: str) -> bytes:
+    """The same for every layout of a text."""
     if format is Format.PROTOBUF:
-        return _proto_tokens(one) == _proto_tokens(other)
-    try:
-        return _sorted_json(one) == _sorted_json(other)
-    except (msgspec.DecodeError, ArithmeticError, RecursionError):
-        return False
-
-
-def _proto_tokens(text: str) -> list[str]:
-    return list(filter(None, _PROTO_TOKEN.findall(text)))
-
-
-def _sorted_json(text: str) -> bytes:
-    return _write_sorted(_read_exact(text))
+        content = _write_sorted(list(filter(None, _PROTO_TOKEN.findall(text))))
+    else:
+        try:
+            content = _write_sorted(_read_exact(text))
+        except (msgspec.DecodeError, ArithmeticError, RecursionError):
+            content = text.encode()
+    return format.encode() + sha256(content).digest()

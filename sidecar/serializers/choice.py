@@ -124,6 +124,8 @@ class Chooser:
             return self._plain_key()
         if may_be_schemaless:
             return configured
+        if max_age and (schema := await self._cache.latest(self._topic, subject, 0)):  # just registered
+            return schema
         advice = "register a schema under it"
         if not is_key:
             advice += (
@@ -140,7 +142,7 @@ class Chooser:
         if sent.format is Format.AVRO and framing in ("fingerprint", "embedded"):
             return sent
         may_embed = sent.format is Format.AVRO and framing == "auto"
-        if may_embed and (await self._compiler.single_object(sent)).in_folder:
+        if may_embed and await self._compiler.in_folder(sent):
             return sent
         subject = await self._subject(ref, sent)
         pin = SchemaRef(format=sent.format, subject=subject, text=text)

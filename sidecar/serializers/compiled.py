@@ -11,11 +11,12 @@ from msgspec import Struct
 from sidecar import codec, framing
 from sidecar.core import Codec, Format, Rules, Schema
 from sidecar.errors import ConfigError
-from sidecar.schemas.cache import BYTES_PER_SLOT
 from sidecar.schemas.folder import SchemaFolder, file_name
 from sidecar.tasks import SingleFlight
 
 T = TypeVar("T")
+
+BYTES_PER_SLOT = 16 * 1024  # a larger schema takes the room of several
 
 
 class SingleObject(Struct):
@@ -23,11 +24,12 @@ class SingleObject(Struct):
 
     prefix: bytes
     embedded: bytes
-    in_folder: bool
+    files: list[Schema]  # those of the folder that have its fingerprint and its meaning
 
 
 class Compiler:
     def __init__(self, folder: SchemaFolder, max_schemas: int = 1000) -> None:
+        self._folder = folder
         self._meanings = folder_meanings(folder)
         self._done: LRUCache[Hashable, tuple[Any, int]] = LRUCache(
             max_schemas, lambda entry: min(max_schemas, entry[1] // BYTES_PER_SLOT + 1)
@@ -49,10 +51,13 @@ class Compiler:
             return SingleObject(
                 framing.single_object_prefix(fingerprint),
                 framing.embedded_schema(avro.standalone_text(schema)),
-                self._meanings.get(fingerprint) == avro.meaning(schema),
+                self._meanings.get((fingerprint, avro.meaning(schema)), []),
             )
 
         return await self._once(schema, SingleObject, work)
+
+    async def in_folder(self, schema: Schema) -> bool:
+        return any(map(self._folder.holds, (await self.single_object(schema)).files))
 
     def flush(self) -> None:
         self._done.clear()
@@ -68,19 +73,21 @@ class Compiler:
         return cast(T, self._done[key][0] if key in self._done else await self._running.run(key, run))
 
 
-def folder_meanings(folder: SchemaFolder) -> dict[bytes, str]:
-    """By fingerprint. Fingerprints ignore logical types, so a reader could not tell two meanings apart."""
+def folder_meanings(folder: SchemaFolder) -> dict[tuple[bytes, str], list[Schema]]:
+    """The Avro schemas by fingerprint and meaning. Fingerprints ignore logical types, so they may clash."""
     found: dict[bytes, tuple[str, Schema]] = {}
+    files: dict[tuple[bytes, str], list[Schema]] = {}
     for schema in folder:
         if schema.format is Format.AVRO:
             from sidecar.codec import avro
 
-            meaning = avro.meaning(schema)
-            first_meaning, first = found.setdefault(avro.fingerprint(schema), (meaning, schema))
+            fingerprint, meaning = avro.fingerprint(schema), avro.meaning(schema)
+            files.setdefault((fingerprint, meaning), []).append(schema)
+            first_meaning, first = found.setdefault(fingerprint, (meaning, schema))
             if meaning != first_meaning:
                 raise ConfigError(
                     f"{file_name(first)} and {file_name(schema)} differ only in logical types, so "
                     "they share a "
                     "fingerprint and a reader would confuse them; rename a record or a field in one"
                 )
-    return {fingerprint: meaning for fingerprint, (meaning, _) in found.items()}
+    return files

@@ -35,6 +35,7 @@ class Writers:
         self._cache = cache
         self._compiler = Compiler(cache.folder, settings.limits.max_cached_schemas)
         self._chooser = chooser
+        cache.on_change = self.recent.clear
 
     async def choose(self, question: Question, *, fresh: bool = False, register: bool = False) -> Writer:
         topic, side, ref, requested_encoding, default_encoding = question
@@ -72,7 +73,7 @@ class Writers:
         return writer
 
     def flush(self) -> None:
-        self._cache.flush()
+        self._cache.memory.forget()
         self._compiler.flush()
         self.recent.clear()
 
@@ -81,14 +82,15 @@ class Writers:
         setting = f"topics.{topic}.framing is {wanted}"
         if schema.format is Format.AVRO and wanted != "confluent":
             single_object = await self._compiler.single_object(schema)
-            if wanted == "fingerprint" and not single_object.in_folder:
+            in_folder = await self._compiler.in_folder(schema)
+            if wanted == "fingerprint" and not in_folder:
                 raise Refused(
                     f"{side} schema: {setting}, so readers need this schema in the schema folder, "
                     "which lacks it; "
                     "add it there, or set the framing to auto",
                     Cause.UNKNOWN_SCHEMA,
                 )
-            by_fingerprint = single_object.in_folder and wanted != "embedded"
+            by_fingerprint = in_folder and wanted != "embedded"
             if by_fingerprint or wanted == "embedded" or schema.id is None:
                 writer.prefix = single_object.prefix
                 writer.header = (

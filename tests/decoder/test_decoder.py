@@ -166,3 +166,16 @@ def test_an_outage_raises_and_is_not_remembered_for_long(registry_proxy, registe
         decoder.value(registered)
     registry_proxy.status = None
     assert wait_until(lambda: decoder.value(registered), "a new try", ignoring=Unavailable).data == {"at": 2}
+
+
+def test_the_topic_is_named_to_the_registry_and_a_changed_id_is_followed(
+    registry_proxy, registered, monkeypatch
+):
+    monkeypatch.setattr(readers, "ID_MAX_AGE", 0)
+    decoder = Decoder(registry_proxy.url)
+    assert decoder.value(registered, topic="t").data == {"at": 2}
+    assert registry_proxy.calls[0].path.endswith("?subject=t-value")
+    registry_proxy.status = 503
+    assert decoder.value(registered, topic="t").data == {"at": 2}
+    registry_proxy.answer = lambda *_: (200, "application/json", json.dumps({"schema": '"long"'}).encode())
+    assert decoder.value(registered, topic="t").data == 2

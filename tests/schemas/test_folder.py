@@ -78,3 +78,12 @@ def test_only_layout_is_ignored_in_comparing_text():
     assert not same_text(Format.AVRO, '{"b":[1,2]}', '{"b":[2,1]}')
     assert not same_text(Format.JSONSCHEMA, '{"const":1}', '{"const":true}')
     assert not same_text(Format.JSONSCHEMA, '{"maximum":1.00000000000000000001}', '{"maximum":1.0}')
+
+
+def test_each_context_has_ids_of_its_own(tmp_path):
+    folder = folder_of(tmp_path, {"pay-value.id1.avsc": '"int"', "%3A.staging%3At-value.id1.avsc": '"long"'})
+    assert [folder.find_id(1, subject).text for subject in ("t-value", "u-value", None)] == [
+        '"long"',
+        '"int"',
+        '"int"',
+    ]

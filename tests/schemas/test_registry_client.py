@@ -34,10 +34,12 @@ def document(id, version=1, **more):
 
 async def test_an_id_under_many_subjects_is_found_past_the_first_page(fake):
     client, answers = fake
-    answers["/schemas/ids/7/versions?offset=0&limit=500"] = [
+    answers["/schemas/ids/7/versions?offset=0&limit=500&subject=a%2Fb%20c"] = [
         {"subject": f"s{n}", "version": 1} for n in range(500)
     ]
-    answers["/schemas/ids/7/versions?offset=500&limit=500"] = [{"subject": "a/b c", "version": 3}]
+    answers["/schemas/ids/7/versions?offset=500&limit=500&subject=a%2Fb%20c"] = [
+        {"subject": "a/b c", "version": 3}
+    ]
     answers["/subjects/a%2Fb%20c/versions/3"] = document(7, 3)
     schema = await client.fetch(SchemaRef(subject="a/b c", id=7))
     assert (schema.format, schema.version, schema.id) == (Format.AVRO, 3, 7)
@@ -52,15 +54,16 @@ async def test_references_stay_in_their_subjects_context(fake):
     answers["/subjects/:.team:a/versions/1"] = document(
         1, references=[{"name": "B", "subject": "b", "version": 1}]
     )
-    answers["/subjects/:.team:b/versions/1"] = document(2)
-    answers["/subjects/b/versions/1"] = document(99)
+    answers["/subjects/:.team:b/versions/1?deleted=true"] = document(2)
+    answers["/subjects/b/versions/1?deleted=true"] = document(99)
     [(name, reference)] = (await client.fetch(SchemaRef(subject=":.team:a", id=1))).references
     assert (name, reference.id) == ("B", 2)
 
 
 async def test_references_that_go_round_are_refused(fake):
     client, answers = fake
-    answers["/subjects/a/versions/1"] = document(1, references=[{"name": "A", "subject": "a", "version": 1}])
+    circular = document(1, references=[{"name": "A", "subject": "a", "version": 1}])
+    answers["/subjects/a/versions/1"] = answers["/subjects/a/versions/1?deleted=true"] = circular
     with pytest.raises(BadSchema, match="go round"):
         await client.fetch(SchemaRef(subject="a", version=1))
 
@@ -93,3 +96,58 @@ async def test_a_strange_answer_never_reads_as_no_schema(fake, response):
     answers["/subjects/b/versions/latest"] = document(1)
     with pytest.raises(Unavailable, match=r"registry\.url"):
         await client.fetch(SchemaRef(subject="a"))
+
+
+async def test_a_namesake_in_another_context_is_not_taken_for_the_subject(fake):
+    client, answers = fake
+    staged = document(2, subject=":.staging:a")
+    answers["/subjects/a/versions/latest"] = answers["/subjects/a/versions/1"] = answers["/subjects/a"] = (
+        staged
+    )
+    answers["/schemas/ids/2/versions?offset=0&limit=500&subject=a"] = [
+        {"subject": ":.staging:a", "version": 1}
+    ]
+    by_text = SchemaRef(Format.AVRO, "a", text='"int"')
+    for ref in (
+        SchemaRef(subject="a"),
+        SchemaRef(subject="a", version=1),
+        SchemaRef(subject="a", id=2),
+        by_text,
+    ):
+        assert await client.fetch(ref) is None
+
+    # The default context has a version 1 too, but the text is still only in the other.
+    answers["/subjects/a/versions"] = [1]
+    answers["/subjects/a/versions/1"] = document(5, subject="a", schema='"long"')
+    assert await client.fetch(by_text) is None
+
+
+@pytest.mark.parametrize("real", ["b", ":.staging:b", ":.staging:alias"])
+async def test_an_alias_is_followed_with_nothing_cached(fake, real):
+    client, answers = fake
+    answers["/schemas/ids/2/versions?offset=0&limit=500&subject=alias"] = [{"subject": real, "version": 1}]
+    answers["/subjects/alias/versions"] = [1, 2]
+    answers["/subjects/alias/versions/1"] = document(2, subject=real)
+    answers["/subjects/alias/versions/latest"] = document(3, 2, subject=real)
+    assert (await client.fetch(SchemaRef(subject="alias", id=2))).version == 1
+    assert (await client.fetch(SchemaRef(subject="alias"))).id == 3
+
+
+async def test_a_reader_takes_an_id_and_its_deleted_references_from_its_topics_context(fake):
+    client, answers = fake
+    reference = {"name": "B", "subject": "b", "version": 1}
+    answers["/schemas/ids/1"] = {"schema": '"long"', "subject": "other-value"}
+    answers["/schemas/ids/1?subject=t-value"] = {
+        "schema": '"B"',
+        "subject": ":.staging:t-value",
+        "references": [reference],
+    }
+    answers["/subjects/:.staging:b/versions/1?deleted=true"] = document(8, subject=":.staging:b")
+    assert (await client.read_id(1, "t-value")).references[0][1].id == 8
+    assert (await client.read_id(1, "u-value")).text == '"long"'
+
+
+async def test_only_the_subjects_of_our_context_are_listed(fake):
+    client, answers = fake
+    answers["/subjects"] = [":.staging:a", "b"]
+    assert await client.subjects() == ["b"]

@@ -21,5 +21,7 @@ class PulsarSettings(Section, frozen=True):
     delivery_timeout: Seconds = 15
     max_message_bytes: Count = 5 * 1024 * 1024  # the brokers' maxMessageSize, which the client does not tell
     batch_bytes: Annotated[int, Meta(ge=0, le=4 * 1024 * 1024)] = 128 * 1024
+    mix_keys: bool = False  # a Key_Shared subscription routes a whole batch by its first key
+    allow_duplicates: bool = False  # write to topics that have deduplication off
     max_producers: Count = 1_000
     producer_idle_timeout: Seconds = 60

@@ -34,6 +34,12 @@ def exists(pulsar, topic):
     return pulsar.request("GET", f"/admin/v2/persistent/{place(topic)}/partitions").status == 200
 
 
+def subscribe(pulsar, topic):
+    """Without a subscription, Pulsar may discard the topic's messages when it moves. Returns the topic."""
+    pulsar.request("PUT", f"/admin/v2/persistent/{place(topic)}/subscription/keep").checked()
+    return topic
+
+
 def read(pulsar, topic, **options):
     """Every stored message, partition by partition."""
     messages = []

@@ -1,4 +1,4 @@
-"""From a request's records to Pulsar's messages, checked and grouped by partition before any is sent."""
+"""From a request's records to Pulsar's messages, checked and grouped before any is sent."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,14 +8,18 @@ from typing import Any
 from msgspec import Struct
 
 from sidecar.backends.pulsar.client import native
-from sidecar.backends.pulsar.metadata import Topic
+from sidecar.backends.pulsar.metadata import BATCH_OVERHEAD, Topic
 from sidecar.core import Messages
 from sidecar.errors import Cause, RefusedRecord, quote
 
 # Upper bounds on what Pulsar adds, in bytes.
 MESSAGE_OVERHEAD = 48
 PROPERTY_OVERHEAD = 16
-BATCH_OVERHEAD = 256  # besides a second copy of the first key
+
+# What the native client holds beside the bytes themselves, which it holds twice.
+MESSAGE_MEMORY = 1500
+PROPERTY_MEMORY = 150
+MAX_BATCH_MEMORY = 1024 * 1024
 
 _REMEMBERED_KEY_BYTES = 128
 
@@ -24,9 +28,12 @@ class RecordGroup(Struct, gc=False):
     """Records of one request that go to one partition in one batch."""
 
     partition: int
-    indexes: list[int] = []
-    messages: list[Any] = []
-    size: int = 0
+    key: bytes | None  # that they share; None also where keys may be mixed
+    indexes: list[int]
+    size: int  # on the wire
+    memory: int  # in the native client
+    sent: bool = False
+    settled: bool = False
 
 
 def java_hash(key: bytes) -> int:
@@ -40,29 +47,22 @@ def java_hash(key: bytes) -> int:
 _remembered_hash = lru_cache(16_384)(java_hash)
 
 
-def pack(messages: Messages, topic: Topic, batch_bytes: int) -> list[RecordGroup]:
+def pack(messages: Messages, topic: Topic, mix_keys: bool) -> list[RecordGroup]:
     """Groups of one partition are in the request's order. Raises for a record that Pulsar cannot carry."""
     count = topic.partitions
     keyless_partition = topic.turn % count  # one for the request, so that they keep their order
     groups: list[RecordGroup] = []
     open_groups: dict[int, RecordGroup] = {}
-    builder = native.MessageBuilder
+    batch_bytes = topic.batch_bytes
     columns = zip(
         messages.keys,
         messages.values,
         messages.partitions or repeat(None),
         messages.headers or repeat(()),
-        messages.timestamps or repeat(None),
         strict=False,
     )
-    for index, (key, value, partition, headers, timestamp) in enumerate(columns):
-        message = builder()
-        size = MESSAGE_OVERHEAD
-        if value is None:
-            message.set_null_value()
-        else:
-            message.content(value)
-            size += len(value)
+    for index, (key, value, partition, headers) in enumerate(columns):
+        size = MESSAGE_OVERHEAD if value is None else MESSAGE_OVERHEAD + len(value)
         if key is not None:
             if not key.isascii() and not _is_utf8(key):
                 raise RefusedRecord(
@@ -71,17 +71,13 @@ def pack(messages: Messages, topic: Topic, batch_bytes: int) -> list[RecordGroup
                     remedy="send the key as a string",
                     path=("key",),
                 )
-            message.partition_key(key)
             size += 2 * len(key)
         if len(headers) > 1:
             _refuse_repeats(headers, index)
         for name, content in headers:
             if content is None or not (content.isascii() or _is_utf8(content)):
                 raise _not_a_property(index, name, "has no value" if content is None else "is not UTF-8")
-            message.property(name, content)
             size += PROPERTY_OVERHEAD + len(name if name.isascii() else name.encode()) + len(content)
-        if timestamp is not None:
-            message.event_timestamp(timestamp)
         if partition is not None:
             if not 0 <= partition < count:
                 raise _no_such_partition(index, partition, topic)
@@ -89,16 +85,47 @@ def pack(messages: Messages, topic: Topic, batch_bytes: int) -> list[RecordGroup
             partition = keyless_partition
         else:
             partition = (_remembered_hash if len(key) <= _REMEMBERED_KEY_BYTES else java_hash)(key) % count
+        memory = MESSAGE_MEMORY + PROPERTY_MEMORY * len(headers) + 2 * size
+        if mix_keys:
+            key = None
         group = open_groups.get(partition)
-        if group is None or group.size + size > batch_bytes:
-            if size + BATCH_OVERHEAD > topic.max_message_bytes:
-                raise _too_large(index, size + BATCH_OVERHEAD, topic)
-            group = open_groups[partition] = RecordGroup(partition)
+        if (
+            group is not None
+            and group.key == key
+            and group.size + size <= batch_bytes
+            and group.memory + memory <= MAX_BATCH_MEMORY
+        ):
+            group.indexes.append(index)
+            group.size += size
+            group.memory += memory
+        elif size + BATCH_OVERHEAD > topic.max_message_bytes:
+            raise _too_large(index, size + BATCH_OVERHEAD, topic)
+        else:
+            group = open_groups[partition] = RecordGroup(partition, key, [index], size, memory)
             groups.append(group)
-        group.indexes.append(index)
-        group.messages.append(message.build())
-        group.size += size
     return groups
+
+
+def build(messages: Messages, indexes: list[int], first_sequence_id: int) -> list[Any]:
+    """The client's own messages, which take so much memory that they are made only as they are sent."""
+    keys, values, headers, timestamps = messages.keys, messages.values, messages.headers, messages.timestamps
+    built = []
+    for sequence_id, index in enumerate(indexes, first_sequence_id):
+        message = native.MessageBuilder()
+        message.sequence_id(sequence_id)
+        if (value := values[index]) is None:
+            message.set_null_value()
+        else:
+            message.content(value)
+        if (key := keys[index]) is not None:
+            message.partition_key(key)
+        if headers:
+            for name, content in headers[index]:
+                message.property(name, content)
+        if timestamps and (timestamp := timestamps[index]) is not None:
+            message.event_timestamp(timestamp)
+        built.append(message.build())
+    return built
 
 
 def _is_utf8(content: bytes) -> bool:

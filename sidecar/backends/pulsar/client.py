@@ -34,7 +34,7 @@ except ModuleNotFoundError:
         "pip install 'pulsar-client~=3.13.0'"
     ) from None
 
-__all__ = ["Client", "close_quietly", "native", "on_loop"]
+__all__ = ["Client", "close_quietly", "guarded", "native", "on_loop"]
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,20 @@ _NEVER = 2**30  # a PartitionProducer closes each batch itself, so the client's 
 _LOG_HEADING = re.compile(r"^[\d-]{10} [\d:.]{12} (WARN|ERROR) +\[\w+\] \S+ \| ", re.M)
 _JWT = re.compile(r"eyJ[\w-]+\.[\w.-]*")
 _END_OF_LOG = b"\0end\0"
+_BUSY_PAUSES = 0.05, 0.2, 0.8
+
+
+class _NameInUse(Unavailable):
+    """The broker may not yet have let go of the producer that had this name before."""
+
+
+def guarded(function: Callable[..., None], *arguments: object) -> None:
+    """Runs a callback that no task awaits."""
+    try:
+        function(*arguments)
+    except Exception:
+        metrics.background_failures[()] += 1
+        log.exception("a callback of the Pulsar client failed")
 
 
 def on_loop(function: Callable[..., None], *first: object) -> Callable[..., None]:
@@ -50,7 +64,7 @@ def on_loop(function: Callable[..., None], *first: object) -> Callable[..., None
 
     def hand_over(*arguments: object) -> None:
         try:  # noqa: SIM105
-            loop.call_soon_threadsafe(function, *(first + arguments))
+            loop.call_soon_threadsafe(guarded, function, *(first + arguments))
         except BaseException:  # the loop has closed
             pass
 
@@ -88,11 +102,12 @@ class Client:
         except ValueError as error:
             raise ConfigError(f"pulsar.url: {error}") from None
 
-    async def open_producer(self, partition_name: str, schema: Schema | None) -> Any:
+    async def open_producer(self, partition_name: str, schema: Schema | None, name: str = "") -> Any:
         """The broker checks the schema, and registers one that it lacks if the namespace allows that."""
         options = native.ProducerConfiguration()
+        options.producer_name(name)
         options.send_timeout_millis(0)
-        options.max_pending_messages(0)  # limits.max_records_in_flight bounds them
+        options.max_pending_messages(0)  # the SendWindow bounds them
         options.batching_enabled(True)
         options.batching_max_messages(_NEVER)
         options.batching_max_allowed_size_in_bytes(_NEVER)
@@ -100,6 +115,10 @@ class Client:
         if schema is not None:
             kind = getattr(native.SchemaType, TYPE_NAMES[schema.format])
             options.schema(native.SchemaInfo(kind, "", schema.text))
+        for pause in _BUSY_PAUSES:
+            with suppress(_NameInUse):
+                return await self._open(self._client.create_producer_async_v2, partition_name, options)
+            await asyncio.sleep(pause)
         return await self._open(self._client.create_producer_async_v2, partition_name, options)
 
     async def open_reader(self, partition_name: str, start: Any) -> Any:
@@ -148,6 +167,8 @@ class Client:
                 return not_authenticated()
             case "AuthorizationError":
                 return forbidden(reason or name)
+            case "ProducerBusy":
+                return _NameInUse(f"Pulsar takes no further producer on {quote(name, 200)} ({said})")
             case "TopicNotFound" | "InvalidTopicName":
                 return no_such_topic(name)
             case "TopicTerminated" | "NotAllowedError":

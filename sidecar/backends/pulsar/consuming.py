@@ -115,8 +115,7 @@ class _Reading:
         return self._run(self._broker.client.open_reader(self._topic.partition_name(partition), start))
 
     def _end_of(self, partition: int) -> _Entry | None:
-        suffix = f"-partition-{partition}" if self._topic.partitioned else ""
-        path = f"persistent/{self._topic.name.path}{suffix}/lastMessageId"
+        path = f"persistent/{self._topic.name.path}{self._topic.partition_suffix(partition)}/lastMessageId"
         return self._run(self._broker.admin.get(path, _Entry))
 
     def _stored(self, partition: int, message: Any) -> Stored:

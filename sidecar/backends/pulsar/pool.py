@@ -1,107 +1,139 @@
-"""The bounded set of open producers."""
+"""The bounded set of producers, and the clock that gives each send its deadline."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
+from typing import Any
 
-from sidecar import metrics
-from sidecar.backends.pulsar.client import Client
+from sidecar import metrics, tasks
+from sidecar.backends.pulsar.metadata import Topic, within
+from sidecar.backends.pulsar.pending import PendingSend
 from sidecar.backends.pulsar.producer import PartitionProducer
+from sidecar.backends.pulsar.window import SendWindow
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Schema
-from sidecar.errors import Cause, Refused
-from sidecar.tasks import SingleFlight
+from sidecar.errors import Cause, Refused, Unavailable
 
-# The client reconnects after 100 ms, and that would create a topic that was deleted under it.
+# A lost connection must be noticed before the client reconnects by itself, which it does after 100 ms.
 TICK_INTERVAL = 0.04
 
 _Key = tuple[str, Schema | None]  # a partition's name, and the schema
 
 
 class ProducerPool:
-    def __init__(self, client: Client, settings: PulsarSettings) -> None:
-        self._client = client
+    def __init__(
+        self, settings: PulsarSettings, open_handle: Callable[[Topic, int, Schema | None], Awaitable[Any]]
+    ) -> None:
         self._settings = settings
-        self._open: dict[_Key, PartitionProducer] = {}
-        self._openings: SingleFlight[PartitionProducer] = SingleFlight()
-        self._opening = 0
-        self._wanted: Counter[_Key] = Counter()  # by requests that are waiting for others to open
-        self._timer: asyncio.TimerHandle | None = None
-        metrics.gauge("open_producers", "Pulsar producers that are open.", lambda: len(self._open))
+        self._open_handle = open_handle
+        self._window = SendWindow()
+        self._producers: dict[_Key, PartitionProducer] = {}
+        self._wanted: Counter[_Key] = Counter()  # by sends that are waiting for others to connect
+        self._pending: dict[PendingSend, dict[int, PartitionProducer]] = {}
+        self._ticking: asyncio.Task[None] | None = None
+        self._stopped = False
+        metrics.gauge("open_producers", "Pulsar producers that are open.", lambda: len(self._producers))
 
-    async def ready(
-        self, names: dict[int, str], schema: Schema | None, confirm: Callable[[], Awaitable[None]]
+    async def connected(
+        self, topic: Topic, partitions: set[int], schema: Schema | None, deadline: float
     ) -> dict[int, PartitionProducer]:
-        """By partition, to be used before the next await. `confirm` is awaited before any is opened."""
-        found = {at: producer for at, name in names.items() if (producer := self._open.get((name, schema)))}
-        if len(found) == len(names) and all(producer.connected for producer in found.values()):
-            return found
-        if len(names) > self._settings.max_producers:
+        """By partition, to be given to `queue` before the next await."""
+        keys = {at: (topic.partition_name(at), schema) for at in partitions}
+        found = {at: own for at, key in keys.items() if (own := self._producers.get(key)) and own.connected}
+        if len(found) < len(keys):
+            self._wanted.update(keys.values())
+            try:
+                found = self._find_or_add(topic, keys)
+                # In an outage this fails with nothing sent, where a send would end with its outcome unknown.
+                attempts = [producer.connect() for producer in found.values() if not producer.connected]
+                await within(deadline, _all_succeed(attempts))
+            finally:
+                self._wanted -= Counter(keys.values())
+        return found
+
+    def queue(self, pending: PendingSend, producers: dict[int, PartitionProducer]) -> None:
+        if self._stopped:
+            pending.give_up("AlreadyClosed")
+            return
+        self._pending[pending] = producers
+        now = monotonic()
+        for group in pending.groups:
+            producers[group.partition].add(pending, group, now)
+
+    def forget(self, pending: PendingSend) -> None:
+        """Frees its records now, and not at the next tick."""
+        if pending.settled:
+            self._pending.pop(pending, None)
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._ticking:
+            self._ticking.cancel()
+        for producer in self._producers.values():
+            producer.stop()
+        for pending in self._pending:
+            pending.give_up("the sidecar is shutting down")
+        for producer in self._producers.values():
+            producer.forget_settled()
+
+    def _find_or_add(self, topic: Topic, keys: dict[int, _Key]) -> dict[int, PartitionProducer]:
+        if self._stopped:
+            raise _shutting_down()
+        if len(keys) > self._settings.max_producers:
             raise Refused(
-                f"the records go to {len(names)} partitions, which is more than pulsar.max_producers",
+                f"the records go to {len(keys)} partitions, which is more than pulsar.max_producers",
                 Cause.TOO_LARGE,
                 remedy="raise it, or send fewer in each request",
             )
-        await confirm()  # in an outage this fails at once, where a send would time out
-        keys = [(name, schema) for name in names.values()]
-        self._sweep(keys)
-        self._wanted.update(keys)
-        try:
-            openings = [self._openings.run(key, partial(self._open_producer, key)) for key in keys]
-            outcomes = await asyncio.gather(*openings, return_exceptions=True)
-        finally:
-            self._wanted -= Counter(keys)
-        for at, outcome in zip(names, outcomes, strict=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            found[at] = outcome
-        return found
+        missing = {at: key for at, key in keys.items() if key not in self._producers}
+        self._make_room(len(self._producers) + len(missing) - self._settings.max_producers)
+        for at, key in missing.items():
+            open_handle = partial(self._open_handle, topic, at, key[1])
+            self._producers[key] = PartitionProducer(topic, open_handle, self._window)
+        self._ticking = self._ticking or tasks.repeat(TICK_INTERVAL, self._tick)
+        return {at: self._producers[key] for at, key in keys.items()}
 
-    def stop(self) -> None:
-        """Closing the client closes the producers, and it logs an error for each that is closing already."""
-        if self._timer:
-            self._timer.cancel()
-
-    async def _open_producer(self, key: _Key) -> PartitionProducer:
-        if key in self._open:
-            return self._open[key]
-        if len(self._open) + self._opening >= self._settings.max_producers:
-            self._make_room()
-        self._opening += 1
-        try:
-            producer = self._open[key] = PartitionProducer(await self._client.open_producer(*key))
-        finally:
-            self._opening -= 1
-        self._keep_ticking()
-        return producer
-
-    def _make_room(self) -> None:
-        idle = [key for key, producer in self._open.items() if producer.idle and key not in self._wanted]
-        if not idle:
+    def _make_room(self, count: int) -> None:
+        if count <= 0:
+            return
+        idle = [key for key, producer in self._producers.items() if producer.idle and key not in self._wanted]
+        if len(idle) < count:
             raise Refused("all of pulsar.max_producers are in use", Cause.BUSY, remedy="try again shortly")
-        self._open.pop(min(idle, key=lambda key: self._open[key].used_at)).close()
-
-    def _sweep(self, keys: Iterable[_Key]) -> None:
-        stale_before = monotonic() - self._settings.producer_idle_timeout
-        for key in keys:
-            producer = self._open.get(key)
-            if producer is None:
-                continue
-            unused = producer.idle and key not in self._wanted
-            if producer.closed or (unused and (producer.used_at < stale_before or not producer.connected)):
-                self._open.pop(key).close()
-
-    def _keep_ticking(self) -> None:
-        if self._open and not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(TICK_INTERVAL, self._tick)
+        for key in sorted(idle, key=lambda key: self._producers[key].used_at)[:count]:
+            self._producers.pop(key).disconnect()
 
     def _tick(self) -> None:
-        self._timer = None
-        overdue_before = monotonic() - self._settings.delivery_timeout
-        for producer in self._open.values():
+        now = monotonic()
+        late: set[PartitionProducer] = set()
+        for pending, producers in list(self._pending.items()):
+            if now >= pending.deadline:
+                pending.time_out()
+                late.update(producers.values())
+            self.forget(pending)
+        for producer in late:
+            producer.forget_settled()
+        unused_since = now - self._settings.producer_idle_timeout
+        for key, producer in list(self._producers.items()):
             if not producer.idle:
-                producer.tick(overdue_before)
-        self._sweep(list(self._open))
-        self._keep_ticking()
+                producer.tick(now - self._settings.delivery_timeout / 2)
+            elif key not in self._wanted and (
+                not producer.connected
+                or (producer.used_at < unused_since and not producer.topic.needs_producer)
+            ):
+                self._producers.pop(key).disconnect()
+
+
+async def _all_succeed(attempts: list[asyncio.Task[None]]) -> None:
+    """The attempts are shared, so they go on if this is cancelled."""
+    if attempts:
+        done, _ = await asyncio.wait(attempts, return_when=asyncio.FIRST_EXCEPTION)
+        for attempt in done:
+            if attempt.cancelled():
+                raise _shutting_down()
+            attempt.result()
+
+
+def _shutting_down() -> Unavailable:
+    return Unavailable("the sidecar is shutting down")

@@ -9,7 +9,7 @@ import pytest
 from tests.e2e.pulsar.calls import NOTE, create_namespace, produce, refusal, say, tally
 from tests.services.process import wait_until
 from tests.services.proxy import RegistryProxy
-from tests.services.pulsar_topics import connect, exists, flags, id_of, read, upload
+from tests.services.pulsar_topics import connect, exists, flags, id_of, read, subscribe, upload
 
 
 def texts(pulsar, topic):
@@ -154,7 +154,7 @@ def test_tombstones_where_the_namespace_enforces_schemas(pulsar, front):
 def test_open_producers_are_bounded_and_closed_when_idle(pulsar, start_sidecar):
     limits = {"max_producers": 2, "producer_idle_timeout": 3}
     sidecar = start_sidecar(*flags(pulsar), config={"pulsar": limits})
-    topics = [pulsar.create_topic() for _ in range(4)]
+    topics = [subscribe(pulsar, pulsar.create_topic()) for _ in range(4)]
 
     def open_producers():
         return sum(len(producers(pulsar, topic)) for topic in topics)

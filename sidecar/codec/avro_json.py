@@ -5,10 +5,11 @@ and spelled as Pulsar's Java client reads it: unions without tags, bytes in base
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -19,16 +20,15 @@ from sidecar.codec.avro.leaves import pack_float
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.parse import parse
 from sidecar.codec.times import PER_SECOND
-from sidecar.codec.values import UNREADABLE, encode_each, read_exact_json
+from sidecar.codec.values import UNREADABLE, encode_each, read_exact_json, too_large
 from sidecar.core import Codec, Rules, Schema
 from sidecar.errors import InvalidValue
 
-# A default of a few bytes can stand for any number of records, and JSON spells out each one's field names.
-MAX_NAME_BYTES = 64 * 2**20
-
+_Text = TypeVar("_Text", bytes, bytearray)
 _DAYS_IN_400_YEARS = 146_097
 _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
-_dump = msgspec.json.Encoder(decimal_format="number").encode
+_encoder = msgspec.json.Encoder(decimal_format="number")
+_dump, _dump_into = _encoder.encode, _encoder.encode_into
 
 
 def compile_codec(schema: Schema, rules: Rules) -> Codec:
@@ -44,44 +44,59 @@ class _AvroJsonCodec:
 
     def __init__(self, root: Node, rules: Rules) -> None:
         self._root = root
+        self._limit = rules.max_encoded_bytes
         self._avro = AvroCodec(root, rules)
         self.name = self._avro.name
 
     def encode(self, items: Sequence[Raw], prefix: bytes) -> list[bytes | None]:
-        name_bytes = 0
-
-        def respell(payload: bytes | None) -> bytes | None:
-            nonlocal name_bytes
-            if payload is None:
-                return None
-            reader = _JsonReader(payload)
-            reader.name_bytes = name_bytes
-            value = reader.read(self._root)
-            name_bytes = reader.name_bytes
-            return prefix + _dump(value)
-
-        return encode_each(self._avro.encode(items, b""), respell)
+        reader = _JsonReader(self._root, prefix, self._limit)
+        return encode_each(self._avro.encode(items, b""), reader.respell)
 
 
 class _JsonReader(Reader):
-    name_bytes = 0
+    """Turns each record and collection into JSON text at once, as objects would take many times its size."""
 
-    def record(self, node: Node) -> object:
-        self.name_bytes += sum(len(field.name) + 8 for field in node.fields)
-        if self.name_bytes > MAX_NAME_BYTES:
-            raise InvalidValue(
-                f"with defaults filled in, the records are over {MAX_NAME_BYTES} bytes of JSON"
-            )
-        return super().record(node)
+    def __init__(self, root: Node, prefix: bytes, limit: int) -> None:
+        self._root, self._prefix, self._limit = root, prefix, limit
+        self._read_root = Reader.record if root.kind == "record" else self.by_kind[root.kind]
+        self._made = 0  # bytes of JSON, in this call of `encode`
 
-    def real(self, content: bytes) -> float:
-        number = super().real(content)
+    def respell(self, payload: bytes | None) -> bytes | None:
+        if payload is None:
+            return None
+        Reader.__init__(self, payload, sys.maxsize)  # the limit on bytes already bounds the values
+        before = self._made
+        return self._counted(before, self._prefix + _dump(self._read_root(self, self._root)))
+
+    def _counted(self, before: int, text: _Text) -> _Text:
+        self._made = before + len(text)
+        if self._made > self._limit:
+            raise too_large(self._limit)
+        return text
+
+    def _record(self, node: Node) -> Raw:
+        return Raw(self._counted(self._made, _dump(self.record(node))))
+
+    def _collection(self, node: Node) -> Raw:
+        before, text = self._made, None
+        for batch in self.batches(node):
+            if text is None:
+                text = bytearray(_dump(batch))
+            else:
+                end = len(text) - 1
+                _dump_into(batch, text, end)
+                text[end] = ord(",")  # where one batch's closing bracket and the next one's opening met
+            self._counted(before, text)
+        return Raw(text or (b"{}" if node.kind == "map" else b"[]"))
+
+    def _real(self, node: Node) -> float:
+        number = self.real(node)
         if not math.isfinite(number):  # Java's consumer reads only a quoted NaN, and Python's only a bare one
             raise InvalidValue("expected a finite number", remedy="a JSON topic cannot carry NaN or Infinity")
-        if len(content) == 4:  # a float that was sent as 0.1 must not come out as 0.10000000149011612
+        if node.kind == "float":  # what was sent as 0.1 must not come out as 0.10000000149011612
             for digits in range(6, 10):
                 with suppress(OverflowError):
-                    if pack_float(short := float(f"{number:.{digits}g}")) == content:
+                    if pack_float(short := float(f"{number:.{digits}g}")) == pack_float(number):
                         return short
         return number
 
@@ -89,6 +104,14 @@ class _JsonReader(Reader):
         if type(value) is int:
             return _time_text(node.logical or "", value)
         return value if type(value) is str else super().logical(node, value)
+
+    by_kind = Reader.by_kind | {
+        "record": _record,
+        "array": _collection,
+        "map": _collection,
+        "float": _real,
+        "double": _real,
+    }
 
 
 def _time_text(logical: str, number: int) -> str:

@@ -7,9 +7,12 @@ its digits.
 
 import re
 from decimal import Decimal
+from functools import partial
 
 import msgspec
 from msgspec import Raw
+
+from sidecar.codec.json_text import map_pieces
 
 _BACKSLASH = ord("\\")
 # An escaped backslash matches only so that it cannot be taken for the start of an escape.
@@ -40,6 +43,7 @@ def _respell(match: re.Match[bytes]) -> bytes:
     return f" {units}".replace(" ", "\\u").encode()
 
 
+_respell_all = partial(_SPELLED_OTHERWISE.sub, _respell)
 read_key = msgspec.json.Decoder(float_hook=_spell_fraction).decode
 
 
@@ -48,7 +52,7 @@ def write_key(key: object) -> bytes:
     text = _write_json(key)
     if text.isascii() and _BACKSLASH not in text:
         return text
-    return _SPELLED_OTHERWISE.sub(_respell, text)
+    return map_pieces(text, _respell_all)
 
 
 def spell_key(item: Raw | bytes) -> bytes:

@@ -5,10 +5,18 @@ from collections.abc import Sequence
 from msgspec import Raw
 
 from sidecar.codec.compact import compact_array, split_array
+from sidecar.codec.json_text import map_pieces
 from sidecar.codec.key_spelling import read_key, write_key
 from sidecar.codec.values import UNREADABLE, encode_each, expected, in_item, read_base64, read_json
 from sidecar.core import Codec, Format, Side
 from sidecar.errors import InvalidValue
+
+_LONG_BYTES = 2**20  # as a Python string, text with one emoji takes four bytes for every character
+
+
+def _unescape(piece: bytes) -> bytes:
+    text: str = read_json(b'"%b"' % piece)
+    return text.encode()
 
 
 class _Schemaless:
@@ -37,6 +45,9 @@ class _Text(_Schemaless):
         encoded: list[bytes | None] = []
         try:
             for item in items:
+                if self._strings_only and len(item) > _LONG_BYTES and memoryview(item)[0] == ord('"'):
+                    encoded.append(map_pieces(memoryview(item)[1:-1], _unescape))
+                    continue
                 value = read_key(item)
                 if type(value) is str:
                     encoded.append(value.encode())

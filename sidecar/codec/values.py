@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from sidecar.errors import InvalidValue, quote
+from sidecar.errors import Cause, InvalidValue, quote
 
 MAX_DEPTH = 200  # of a value or a schema
 
@@ -36,6 +36,16 @@ def unreadable(error: BaseException) -> InvalidValue:
     if isinstance(error, RecursionError):
         return InvalidValue(f"nested too deeply; the limit is {MAX_DEPTH} levels")
     return InvalidValue("holds a number too large to read")
+
+
+def too_large(limit: int) -> InvalidValue:
+    """For a call of `encode` whose output has passed `Rules.max_encoded_bytes`."""
+    return InvalidValue(
+        f"once encoded, with defaults filled in, the records are over {limit} bytes "
+        "(twice limits.max_body_bytes)",
+        remedy="send fewer records at a time, or smaller ones",
+        cause=Cause.TOO_LARGE,
+    )
 
 
 def in_item(error: BaseException, index: int) -> InvalidValue:

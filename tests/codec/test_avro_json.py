@@ -116,3 +116,12 @@ def test_the_decoder_keeps_digits_and_refuses_what_is_not_json():
 def test_the_decoder_reads_times_that_were_written_as_integers():
     schema = Schema(Format.AVRO_JSON, json.dumps(logical("long", "timestamp-millis")))
     assert avro_json.compile_decoder(schema, ())(b"1804161600000") == 1804161600000
+
+
+@pytest.mark.parametrize("count", [0, 1, 64, 65, 200])
+def test_long_collections_come_out_whole_and_name_their_bad_item(count):
+    value = {f"k{index}": [0.5] * index for index in range(count)}
+    assert json.loads(written(_NESTED, json.dumps(value))) == value
+    with pytest.raises(InvalidValue) as refused:
+        written(codec_of({"type": "array", "items": "double"}), json.dumps([0.5] * count + ["NaN"]))
+    assert refused.value.path == ["v", count]

@@ -1,6 +1,7 @@
 import base64
 import json
 from decimal import Decimal
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -121,3 +122,14 @@ def test_a_fraction_has_one_spelling_as_a_key(digits, exponent, zeros):
     number = Decimal(f"{digits}e{exponent}")
     plain = f"{number:f}" + ("" if exponent < 0 else ".0") + "0" * zeros
     assert len(set(encode(Format.JSON, "key", f"{digits}e{exponent}", f"{number:E}", plain))) == 1
+
+
+@pytest.mark.parametrize("escaped", [False, True])
+def test_a_long_string_is_the_same_text_wherever_it_is_cut(escaped):
+    text = "".join(
+        Random(1).choices(["a" * 255, "é", "語" * 90, "😀", "\\", "u", '"', "\n", "\x1f"], k=40_000)
+    )
+    sent = json.dumps(text, ensure_ascii=escaped)
+    assert encode(Format.STRING, "value", sent) == [text.encode()]
+    spelled = json.dumps(text, ensure_ascii=False).replace("😀", r"\uD83D\uDE00").replace("u001f", "u001F")
+    assert encode(Format.JSON, "key", sent) == [spelled.encode()]

@@ -5,10 +5,10 @@ write, and it takes a negative branch or symbol number as one from the end.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 from uuid import UUID
 
 from sidecar.codec.avro.leaves import EXACT, MAX_DECIMAL_DIGITS, NANOS_PER_UNIT, integer_range
@@ -19,133 +19,169 @@ from sidecar.varints import with_length
 # Nulls and records take no bytes of their own, so a payload's size does not bound their number.
 _FREE_VALUES = 2_000_000
 _VALUES_PER_BYTE = 16
+_BATCH_ITEMS = 64
+_TOO_MANY_VALUES = "they count more values than they hold"
+_WRONG_LENGTH = "they end too soon, or hold a wrong length"
 _EPOCH = datetime(1970, 1, 1)
-_Choice = TypeVar("_Choice")
+_unpack_float, _unpack_double = struct.Struct("<f").unpack_from, struct.Struct("<d").unpack_from
 
 
 def decode(root: Node, bare_bytes: bool, payload: bytes) -> object:
     reader = Reader(with_length(payload) if bare_bytes and root.kind == "bytes" else payload)
     try:
-        value = reader.read(root)
+        value = reader.by_kind[root.kind](reader, root)
         reader.finish()
+        return value
     except RecursionError:
-        raise ValueError("the bytes do not fit the Avro schema: they are nested too deeply") from None
+        reason = "they are nested too deeply"
+    except (IndexError, OverflowError, struct.error):
+        reason = _WRONG_LENGTH
     except ValueError as error:
-        reason = "a string is not UTF-8" if isinstance(error, UnicodeError) else error
-        raise ValueError(f"the bytes do not fit the Avro schema: {reason}") from None
-    return value
+        reason = "a string is not UTF-8" if isinstance(error, UnicodeError) else str(error)
+    raise ValueError(f"the bytes do not fit the Avro schema: {reason}")
 
 
 class Reader:
-    """Raises ValueError on bad bytes. A subclass can make other values than Python's own."""
+    """Reads a value by `by_kind[node.kind](reader, node)`. A subclass can make other values than Python's.
 
-    def __init__(self, payload: bytes) -> None:
+    Reading past the end raises IndexError or struct.error, or else `finish` tells.
+    """
+
+    def __init__(self, payload: bytes, free_values: int = _FREE_VALUES) -> None:
         self._payload = payload
         self._position = 0
-        self._values_left = _FREE_VALUES + _VALUES_PER_BYTE * len(payload)
+        self._values_left = free_values + _VALUES_PER_BYTE * len(payload)
 
     def finish(self) -> None:
         if left := len(self._payload) - self._position:
-            raise ValueError(f"{left} are left over")
-
-    def read(self, node: Node) -> object:
-        self._values_left -= 1
-        if self._values_left < 0:
-            raise ValueError("they count more values than they hold")
-        if node.kind == "union":
-            node = self._choose(node.children)
-        value: object
-        match node.kind:
-            case "string":
-                value = self.take(self.integer()).decode()
-            case "null":
-                return None
-            case "int" | "long":
-                value = self.integer(32 if node.kind == "int" else 64)
-            case "double" | "float":
-                return self.real(self.take(8 if node.kind == "double" else 4))
-            case "record":
-                return self.record(node)
-            case "boolean":
-                return self.integer(1) != 0
-            case "enum":
-                return self._choose(node.symbols)
-            case "array" | "map":
-                return self.collection(node)
-            case _:
-                value = self.take(node.size if node.kind == "fixed" else self.integer())
-        return value if node.logical in (None, "duration") else self.logical(node, value)
+            raise ValueError(f"{left} are left over" if left > 0 else _WRONG_LENGTH)
 
     def record(self, node: Node) -> object:
-        record = {}
+        self._values_left -= len(node.fields)
+        if self._values_left < 0:
+            raise ValueError(_TOO_MANY_VALUES)
+        record, by_kind = {}, self.by_kind
         try:
             for field in node.fields:
-                record[field.name] = self.read(field.type)
+                inner = field.type
+                record[field.name] = by_kind[inner.kind](self, inner)
         except InvalidValue as error:
             raise error.under(field.name) from None
         return record
 
-    def collection(self, node: Node) -> object:
-        return dict(self.entries(node)) if node.kind == "map" else [item for _, item in self.entries(node)]
-
-    def entries(self, node: Node) -> Iterator[tuple[str | int, object]]:
-        """A map's values with their keys, or an array's items with their indexes."""
-        is_map, inner, start = node.kind == "map", node.children[0], 0
-        while count := self.integer():
-            if count < 0:  # the block's size in bytes follows
+    def batches(self, node: Node) -> Iterator[Any]:
+        """An array as short lists, or a map as small dicts."""
+        is_map, inner, done = node.kind == "map", node.children[0], 0
+        read = self.by_kind[inner.kind]
+        while left := self.integer():
+            if left < 0:  # the block's size in bytes follows
+                left = -left
                 self.integer()
-            for index in range(start, start := start + abs(count)):
-                step = self.take(self.integer()).decode() if is_map else index
+            self._values_left -= left
+            if self._values_left < 0:
+                raise ValueError(_TOO_MANY_VALUES)
+            while left:
+                count = left if left < _BATCH_ITEMS else _BATCH_ITEMS
+                batch: Any = {} if is_map else []
                 try:
-                    yield step, self.read(inner)
+                    for _ in range(count):
+                        if is_map:
+                            key = self.string(node)
+                            batch[key] = read(self, inner)
+                        else:
+                            batch.append(read(self, inner))
                 except InvalidValue as error:
-                    raise error.under(step) from None
+                    raise error.under(key if is_map else done + len(batch)) from None
+                yield batch
+                done, left = done + count, left - count
 
-    def real(self, content: bytes) -> float:
-        number: float = struct.unpack("<d" if len(content) == 8 else "<f", content)[0]
+    def union(self, node: Node) -> object:
+        branch = node.children[self._index(len(node.children))]
+        return self.by_kind[branch.kind](self, branch)
+
+    def string(self, node: Node) -> Any:
+        text = self.content().decode()
+        return self.logical(node, text) if node.logical else text
+
+    def whole_number(self, node: Node) -> object:
+        number = self.integer(32 if node.kind == "int" else 64)
+        return self.logical(node, number) if node.logical else number
+
+    def real(self, node: Node) -> float:
+        at, is_double = self._position, node.kind == "double"
+        self._position = at + (8 if is_double else 4)
+        number: float = (_unpack_double if is_double else _unpack_float)(self._payload, at)[0]
         return number
+
+    def binary(self, node: Node) -> object:
+        if node.kind == "fixed":
+            self._position += node.size
+            content = self._payload[self._position - node.size : self._position]
+        else:
+            content = self.content()
+        return content if node.logical in (None, "duration") else self.logical(node, content)
 
     def logical(self, node: Node, value: Any) -> object:
         return _convert(node, value)
 
-    def take(self, size: int) -> bytes:
-        start = self._position
-        self._position = start + size
-        content = self._payload[start : self._position]
-        if len(content) != size:
-            raise ValueError("they end too soon, or hold a wrong length")
-        return content
+    by_kind: ClassVar[dict[str, Callable[[Any, Node], object]]] = {
+        "null": lambda self, node: None,
+        "boolean": lambda self, node: self.integer(1) != 0,
+        "int": whole_number,
+        "long": whole_number,
+        "float": real,
+        "double": real,
+        "string": string,
+        "bytes": binary,
+        "fixed": binary,
+        "enum": lambda self, node: node.symbols[self._index(len(node.symbols))],
+        "array": lambda self, node: [item for batch in self.batches(node) for item in batch],
+        "map": lambda self, node: {key: batch[key] for batch in self.batches(node) for key in batch},
+        "record": record,
+        "union": union,
+    }
+
+    def content(self) -> bytes:
+        """The bytes that follow their length."""
+        start = self._position + 1
+        byte = self._payload[start - 1]
+        if byte & 0b1000_0001:  # negative, or longer than one byte
+            size, start = self.integer(), self._position
+            if size < 0:
+                raise ValueError(_WRONG_LENGTH)
+        else:
+            size = byte >> 1
+        self._position = end = start + size
+        return self._payload[start:end]
 
     def integer(self, width: int = 64) -> int:
         payload, at = self._payload, self._position
-        bits = shift = 0
-        try:
-            while (byte := payload[at]) > 127 and shift < width:
-                bits |= (byte & 127) << shift
-                shift += 7
-                at += 1
-        except IndexError:
-            raise ValueError("they end too soon") from None
-        bits |= byte << shift
+        byte = bits = payload[at]
+        shift = 0
+        while byte > 127 and shift < width:
+            at += 1
+            shift += 7
+            byte = payload[at]
+            bits += byte - 1 << shift  # less the bit which said that this byte would follow
         if bits >> width:
             raise ValueError("a number is too large for its type")
         self._position = at + 1
-        return bits >> 1 ^ -(bits & 1)
+        return ~(bits >> 1) if bits & 1 else bits >> 1
 
-    def _choose(self, choices: tuple[_Choice, ...]) -> _Choice:
+    def _index(self, count: int) -> int:
         index = self.integer()
-        if not 0 <= index < len(choices):
+        if not 0 <= index < count:
             raise ValueError("they name a branch or a symbol that it lacks")
-        return choices[index]
+        return index
 
 
 def read_big_decimal(content: bytes) -> Decimal | None:
     """None unless the content is an unscaled number as Avro bytes, then its scale as an Avro int."""
     reader = Reader(content)
     try:
-        unscaled, scale = reader.take(reader.integer()), reader.integer(32)
+        unscaled, scale = reader.content(), reader.integer(32)
         reader.finish()
-    except ValueError:
+    except (ValueError, IndexError):
         return None
     return _decimal(unscaled, scale) if unscaled else None
 

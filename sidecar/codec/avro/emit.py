@@ -13,12 +13,11 @@ from typing import Any
 
 from sidecar.codec.avro import emit_leaves, errors
 from sidecar.codec.avro.defaults import Defaults
-from sidecar.codec.avro.emit_leaves import LeafEmitter, assign_all, joined
-from sidecar.codec.avro.leaves import integer_range
+from sidecar.codec.avro.emit_leaves import LeafEmitter, assign_all, in_range, joined
 from sidecar.codec.avro.model import MISSING, Field, Node
 from sidecar.codec.avro.packed import MANY_ITEMS, Packed
 from sidecar.codec.avro.shapes import MAX_FIELDS, Shape, absent_value
-from sidecar.codec.avro.unions import UnionWriter, direct_branches, only_branch
+from sidecar.codec.avro.unions import UnionWriter, direct_branches, native_types, only_branch
 from sidecar.codec.source import Source
 from sidecar.codec.values import MAX_DEPTH
 from sidecar.core import Rules
@@ -37,7 +36,9 @@ _HELPERS = emit_leaves.HELPERS | {
 _MOST_INLINED = 600
 _DEEPEST_INLINED = 5
 _UNCOUNTED_FILL = 64  # bytes of defaults in one record
-_FILL_PER_FIELD = 4  # charged beside its bytes, since even an empty default takes time
+_MAYBE_EMPTY = ("null", "record", "fixed")  # the kinds that can take no bytes
+_READ_ONCE = ("string", "boolean", "enum")  # kinds whose shaped code needs no variable for the value
+_MOST_PIECES = 32  # of one item, that wait in a list for the rest of their collection
 
 
 class Emitter:
@@ -50,8 +51,9 @@ class Emitter:
         self._functions: dict[tuple[Node, int], str] = {}
         self._unwritten: list[tuple[str, Callable[[], list[str]]]] = []
         self._union_writers: dict[Node, tuple[UnionWriter, str, list[str]]] = {}
-        self._inlined = 0
+        self.types_emitted = 0
         self._open: list[Node] = []
+        self._bulky: set[str] = set()  # variables that hold the bytes of whole records or collections
 
     def compile(self) -> dict[str, Any]:
         while self._unwritten:
@@ -66,9 +68,9 @@ class Emitter:
 
     def emit(self, node: Node, value: str, shape: Shape | None, known: type | None = None) -> list[str]:
         """`known` is the value's Python type, where a union has checked it."""
-        self._inlined += 1
+        self.types_emitted += 1
         too_deep = len(self._open) >= _DEEPEST_INLINED and (node.fields or node.children)
-        if self._inlined > _MOST_INLINED or too_deep or node in self._open:
+        if self.types_emitted > _MOST_INLINED or too_deep or node in self._open:
             return self._call(self._function(node, shape), value)
         return self._inline(node, value, shape, known)
 
@@ -100,7 +102,19 @@ class Emitter:
         part = self.source.fresh("part")
         depth = sum(node.kind != "union" for node in self._open)
         self.source.line(f"{part} = {function}({value}, state, depth{f' + {depth}' if depth else ''})")
+        self._bulky.add(part)
         return [part]
+
+    def _assign(self, names: list[str], parts: list[str], node: Node) -> None:
+        assign_all(self.source, names, parts)
+        if node.fields or node.kind in ("array", "map") or self._bulky.intersection(parts):
+            self._release(parts)
+            self._bulky.update(names[: len(parts)])
+
+    def _release(self, parts: list[str]) -> None:
+        """Frees parts that have been copied, or each level of nesting would keep a copy of the record."""
+        if copied := [part for part in parts if part in self._bulky]:
+            self.source.line(f"del {', '.join(copied)}")
 
     @contextmanager
     def _under(self, step: str, shape: Shape | None) -> Iterator[None]:
@@ -140,7 +154,11 @@ class Emitter:
         members = [source.fresh("member") for _ in fields]
         absent_values = [None if field.required else absent_value(field, self._defaults) for field in fields]
         if shape:
-            source.line(*(f"{member} = {value}.f{index}" for index, member in enumerate(members)))
+            for index, field in enumerate(fields):
+                if field.required and field.type.kind in _READ_ONCE and not field.type.logical:
+                    members[index] = f"{value}.f{index}"
+                else:
+                    source.line(f"{members[index]} = {value}.f{index}")
         else:
             with source.block("try"):
                 for field, member, absent in zip(fields, members, absent_values, strict=True):
@@ -152,8 +170,9 @@ class Emitter:
         fill = sum(len(self._defaults.of(field) or b"") + 1 for field in fields if not field.required)
         counted = fill > _UNCOUNTED_FILL or len(node.fields) > MAX_FIELDS
         if counted:
-            nulls = sum(not field.required for field in fields) - absent_values.count(MISSING)
-            source.line(f"state.fill({nulls * _FILL_PER_FIELD})")
+            pairs = zip(fields, absent_values, strict=True)
+            indexes = sum(field.type.kind == "union" and absent is None for field, absent in pairs)
+            source.line(f"state.spend({indexes}, {sum(not field.required for field in fields)})")
         parts: list[str] = []
         for index, (field, member) in enumerate(zip(fields, members, strict=True)):
             inner = shape.inner[index] if shape else None
@@ -169,16 +188,15 @@ class Emitter:
         with source.block(f"if {member} is not MISSING"):
             parts = self.emit(field.type, member, shape)
             names = [source.fresh("part") for _ in range(len(parts) if 0 < len(parts) < 4 else 1)]
-            assign_all(source, names, parts)
+            self._assign(names, parts, field.type)
         with source.block("else"):
             default = self._defaults.of(field)
             if default is None:
                 source.line(f"raise {source.constant(self._defaults.refusal(field), 'bad_default')}()")
                 return names
             if counted:
-                source.line(f"state.filled_bytes += {len(default) + _FILL_PER_FIELD}")
-                if len(default) > _UNCOUNTED_FILL:
-                    source.line("state.fill(0)")
+                size = len(default)
+                source.line(f"state.spend({size})" if size > _UNCOUNTED_FILL else f"state.room -= {size}")
             assign_all(source, names, [source.constant(default, "default")])
         return names
 
@@ -193,19 +211,27 @@ class Emitter:
         with source.block(f"if {value}"):
             count = self._leaves.length(value)
             if inner and not is_map and node.children[0].kind == "double":
-                source.line(f"{written} = {count} + pack(f'<{{size}}dx', *{value})")
+                source.line(f"if not all({value}): state.saw_zero = True")
+                source.line(f"{written} = {count} + pack(f'<{{len({value})}}dx', *{value})")
             else:
-                source.line(f"{written} = [{count}] if size < {MANY_ITEMS} else Packed({count})")
+                least = sum(field.type.kind not in _MAYBE_EMPTY for field in node.children[0].fields)
+                if least > _UNCOUNTED_FILL:  # refuse before the work, where the count of items already tells
+                    source.line(f"if len({value}) * {least} > state.room: raise state.too_large()")
+                source.line(f"{written} = [{count}] if len({value}) < {MANY_ITEMS} else Packed({count})")
                 loop = f"for {key}, {item} in {value}.items()" if is_map else f"for {item} in {value}"
                 with source.block(loop), self._under(key if is_map else f"position({value}, {item})", shape):
                     parts = self._leaves.text(key) if is_map else []
                     parts += self.emit(node.children[0], item, inner)
-                    if len(parts) > 3:
+                    if len(parts) > _MOST_PIECES:
+                        source.line(f"{written}.append({joined(parts)})")
+                    elif len(parts) > 3:
                         source.line(f"{written} += ({', '.join(parts)})")
                     else:
                         source.line(*(f"{written}.append({part})" for part in parts))
+                self._release(parts)
                 source.line(f"{written}.append(b'\\x00')", f"{written} = join({written})")
         source.line(f"else: {written} = b'\\x00'")
+        self._bulky.add(written)
         return [written]
 
     def _union(self, node: Node, value: str, shape: Shape | None) -> list[str]:
@@ -215,22 +241,28 @@ class Emitter:
             direct = {kind: branch for kind, branch in direct.items() if branch.kind == "null"}
         in_pieces = any(branch.kind in ("string", "int", "long") for branch in node.children)
         names = [source.fresh("part") for _ in range(3 if in_pieces else 2)]
+        takes_fractions = any(bytes in native_types(branch) for branch in node.children)
         headers = chain(["if"], repeat("elif"))
 
         def arm(test: str, branch: Node, inner: Shape | None = None, known: type | None = None) -> None:
             with source.block(f"{next(headers)} {test}"):
+                if known is int and takes_fractions:  # -0 belongs to that other branch
+                    source.line(f"if not {value}: state.saw_zero = True")
                 parts = [] if branch.kind == "null" else self.emit(branch, value, inner, known)
-                assign_all(source, names, [repr(write_long(node.children.index(branch))), *parts])
+                self._assign(names, [repr(write_long(node.children.index(branch))), *parts], branch)
 
         if shape and only:
+            if shape.tagged:
+                tagged = source.constant(shape.tagged, "Tagged")
+                source.line(f"if type({value}) is {tagged}: {value} = {value}.content")
             arm(f"{value} is None", direct[NoneType])
             arm("True", only, shape.inner[0])
             return names
-        value = self._untag(node, value)
+        value = self._leaves.untag(node, value)
         for kind, branch in direct.items():
             test = f"{value} is None" if kind is NoneType else f"type({value}) is {kind.__name__}"
             if kind is int:
-                test += " and {1} <= {0} <= {2}".format(value, *integer_range(branch))
+                test += f" and {in_range(value, branch)}"
             elif kind is dict:
                 test += f" and len({value}) != 1"  # one member may be a tag
             arm(test, branch, None, kind)
@@ -240,24 +272,8 @@ class Emitter:
             takes_objects = only.kind in ("record", "map")
             arm(f"type({value}) is not dict" + f" or len({value}) != 1" * takes_objects, only)
         with source.block(f"{next(headers)} True"):
-            assign_all(source, names, self._call(self._union_writer(node), value))
+            self._assign(names, self._call(self._union_writer(node), value), node)
         return names
-
-    def _untag(self, union: Node, value: str) -> str:
-        """Takes a scalar's tag off where the plain value would go to the same branch."""
-        source = self.source
-        tags = {kind: b for kind, b in direct_branches(union).items() if kind in (str, int, bytes, bool)}
-        if not tags or any(branch.kind in ("record", "map") for branch in union.children):
-            return value
-        plain = source.fresh("plain")
-        source.line(f"{plain} = {value}")
-        with source.block(f"if type({value}) is dict and len({value}) == 1"):
-            for index, (kind, branch) in enumerate(tags.items()):
-                test = f"type(content := {value}.get({source.literal(branch.tag)})) is {kind.__name__}"
-                if kind is int:
-                    test += " and {} <= content <= {}".format(*integer_range(branch))
-                source.line(f"{'elif' if index else 'if'} {test}: {plain} = content")
-        return plain
 
     def _union_writer(self, union: Node) -> str:
         if union not in self._union_writers:

@@ -6,12 +6,14 @@ Each method writes statements that check a variable, and returns expressions for
 from sidecar import varints
 from sidecar.codec.avro import decimals, errors, integers, leaves
 from sidecar.codec.avro.model import Node
+from sidecar.codec.avro.unions import direct_branches
 from sidecar.codec.source import Source
 from sidecar.codec.values import expected
 from sidecar.core import Rules
 from sidecar.errors import InvalidValue
 
 EMPTY = "b''"
+_UNCOUNTED_DECIMAL = 32  # bytes, which a number as short as 1e9 can fill
 
 HELPERS = {
     "SMALL": varints.SMALL,
@@ -63,20 +65,43 @@ class LeafEmitter:
                 return self._string(node, value, known)
             case "int" | "long":
                 return self._integer(node, value, known)
-            case "double":
-                return self._double(value, known)
-            case "float":
-                return self._float(value, known)
+            case "double" | "float":
+                if known is not bytes:  # the text of a fraction keeps its sign
+                    self._source.line(f"if not {value}: state.saw_zero = True")
+                return self._double(value, known) if node.kind == "double" else self._float(value, known)
             case "enum":
                 return self._enum(node, value, known)
-        return [self._assign(f"{self._constant(node)}({value})")]
+        part = self._assign(f"{self._constant(node)}({value})")
+        if node.logical == "decimal" and max(node.size, node.precision // 2) > _UNCOUNTED_DECIMAL:
+            self._source.line(f"state.spend(len({part}))")
+        return [part]
 
     def length(self, sized: str) -> str:
-        return self._assign(f"SMALL[size] if (size := len({sized})) < 8192 else write_long(size)")
+        part = self._source.fresh("part")
+        self._source.line(
+            f"try: {part} = SMALL[len({sized})]", f"except IndexError: {part} = write_long(len({sized}))"
+        )
+        return part
 
     def text(self, value: str) -> list[str]:
         content = self._assign(f"{value}.encode()")
         return [self.length(content), content]
+
+    def untag(self, union: Node, value: str) -> str:
+        """Takes a scalar's tag off where the plain value would go to the same branch."""
+        source = self._source
+        tags = {kind: b for kind, b in direct_branches(union).items() if kind in (str, int, bytes, bool)}
+        if not tags or any(branch.kind in ("record", "map") for branch in union.children):
+            return value
+        plain = source.fresh("plain")
+        source.line(f"{plain} = {value}")
+        with source.block(f"if type({value}) is dict and len({value}) == 1"):
+            for index, (kind, branch) in enumerate(tags.items()):
+                test = f"type(content := {value}.get({source.literal(branch.tag)})) is {kind.__name__}"
+                if kind is int:
+                    test += f" and {in_range('content', branch)}"
+                source.line(f"{'elif' if index else 'if'} {test}: {plain} = content")
+        return plain
 
     def _string(self, node: Node, value: str, known: type | None) -> list[str]:
         is_string = "True" if known is str else f"type({value}) is str"
@@ -95,14 +120,22 @@ class LeafEmitter:
         if known is not int:
             number = self._assign(f"{value} if type({value}) is int else -1")
         low, high = integers.unchecked_range(node, self._rules.check_times)
-        with source.block(f"if {number} < {max(low, 0 if counts[0] == 1 else 2 ** (14 * counts[0] - 15))}"):
-            assign_all(source, parts, [call])
-        for count in counts:
-            limit = min(2 ** (14 * count - 1), high + 1)
-            with source.block(f"elif {number} < {limit}"):
-                assign_all(source, parts, _look_ups(value, count))
-        with source.block("else"):
-            assign_all(source, parts, [call])
+        low = max(low, 0 if counts[0] == 1 else 2 ** (14 * counts[0] - 15))
+        limits = [low, *(min(2 ** (14 * count - 1), high + 1) for count in counts)]
+        arms = [[call], *(_look_ups(value, count) for count in counts), [call]]
+
+        def search(first: int, last: int) -> None:
+            """Finds the arm by halves, as comparing large integers is slow."""
+            if first == last:
+                assign_all(source, parts, arms[first])
+                return
+            middle = (first + last) // 2
+            with source.block(f"if {number} < {limits[middle]}"):
+                search(first, middle)
+            with source.block("else"):
+                search(middle + 1, last)
+
+        search(0, len(arms) - 1)
         return parts
 
     def _double(self, value: str, known: type | None) -> list[str]:
@@ -172,3 +205,9 @@ def _look_ups(value: str, count: int) -> list[str]:
         return [f"SMALL[{value}]"]
     middle = [f"MORE[{value} >> {14 * step - 1} & 16383]" for step in range(1, count - 1)]
     return [f"FIRST[{value} & 8191]", *middle, f"LAST[{value} >> {14 * count - 15}]"]
+
+
+def in_range(value: str, node: Node) -> str:
+    """A test that an integer fits. It may fail the type's lowest value, which UnionWriter then places."""
+    low, high = leaves.integer_range(node)
+    return f"{value}.bit_length() <= {high.bit_length()}" if low else f"0 <= {value} <= {high}"

@@ -3,7 +3,8 @@
 Where a part has no shape, its value is read as plain dicts and lists.
 """
 
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 from msgspec import defstruct
 
@@ -20,19 +21,27 @@ _MAX_DEPTH = 12
 class Shape(NamedTuple):
     type: Any
     inner: tuple["Shape | None", ...] = ()  # of the fields, of the items, or of the branch that is not null
+    tagged: Any = None  # for an optional scalar, the struct that holds it when it comes with its tag
 
 
 _SCALARS = {
     kind: Shape(type)
     for kind, type in {
         "string": str,
-        "enum": str,
         "boolean": bool,
         "int": int,
         "float": float,
         "double": float,
     }.items()
 }
+_INTEGER_OR_TEXT = Shape(int | str)  # a long may be quoted, and a date or time may be text
+
+
+@cache
+def _optional_scalar(kind: str, scalar: Shape) -> Shape:
+    members = [("content", scalar.type)]
+    tagged: Any = defstruct("Tagged", members, rename={"content": kind}, forbid_unknown_fields=True, gc=False)
+    return Shape(scalar.type | tagged | None, (scalar,), tagged)
 
 
 def absent_value(field: Field, defaults: Defaults) -> Any:
@@ -47,6 +56,8 @@ class Shapes:
         self._ignore_unknown = rules.ignore_unknown_fields
         self._null_is_empty = rules.null_is_empty
         self._records: dict[Node, Shape | None] = {}
+        self._enums: dict[Node, Shape] = {}
+        self.most_optional_fields = 0  # in one nested record; each takes a slot, even when it is left out
 
     def of(self, node: Node, depth: int = 0) -> Shape | None:
         if depth > _MAX_DEPTH:
@@ -60,6 +71,9 @@ class Shapes:
             item: Any = inner.type if inner else Any
             collection: Any = list[item] if node.kind == "array" else dict[str, item]
             return Shape(collection | None if self._null_is_empty else collection, (inner,))
+        if node.kind == "enum":  # msgspec finds a literal without making a string
+            shape = Shape(Literal[node.symbols] if 0 < len(node.symbols) <= MAX_FIELDS else str)
+            return self._enums.setdefault(node, shape)  # the uses of one shape can share a function
         if node.kind in _SCALARS and not (node.kind == "int" and node.logical):
             return _SCALARS[node.kind]
         return None
@@ -72,6 +86,9 @@ class Shapes:
             for index, (field, shape) in enumerate(zip(node.fields, inner, strict=True)):
                 default = () if field.required else (absent_value(field, self._defaults),)
                 members.append((f"f{index}", shape.type if shape else Any, *default))
+            if depth:
+                optional = sum(not field.required for field in node.fields)
+                self.most_optional_fields = max(self.most_optional_fields, optional)
             struct = defstruct(
                 "Record",
                 members,
@@ -84,10 +101,12 @@ class Shapes:
         return self._records.get(node)
 
     def _optional(self, union: Node, depth: int) -> Shape | None:
-        """Only for null and one array or record, and only if msgspec is sure to refuse a tagged value."""
+        """Only for null and one other branch, and only if msgspec cannot misread a tagged value."""
         branch = only_branch(union)
         if branch is None or not union.nullable:
             return None
+        if branch.kind in _SCALARS or branch.kind == "long":
+            return _optional_scalar(branch.kind, self.of(branch, depth) or _INTEGER_OR_TEXT)
         if branch.kind == "record":
             if self._ignore_unknown or tags_of(union).keys() & {field.name for field in branch.fields}:
                 return None

@@ -4,25 +4,41 @@ from collections.abc import Callable
 from typing import Any
 
 from sidecar.codec.avro.errors import FatalValueError
-from sidecar.errors import InvalidValue
+from sidecar.codec.values import too_large
+from sidecar.errors import Cause, InvalidValue
 
-MAX_FILLED_BYTES = 32 * 2**20
+# Each optional field takes time, though `{}` leaves out hundreds in two bytes and each may write nothing.
+_MAX_OPTIONAL_FIELDS = 8 * 2**20
 
 
 class State:
-    # Class attributes, so that making one for each call costs next to nothing.
-    filled_bytes = 0
-    # While a union tries more than one branch: what each union inside made of each value.
-    outcomes: dict[tuple[object, int], bytes | InvalidValue] | None = None
+    """Made for every call, so it has no `__init__`: whoever makes one sets `limit` and `room`."""
 
-    def fill(self, size: int) -> None:
-        """Counts defaults, with which a small request could otherwise fill the memory."""
-        self.filled_bytes += size
-        if self.filled_bytes > MAX_FILLED_BYTES:
+    limit: int  # on the call's output, in bytes
+    room: int  # what is left of the limit: exact between items, and within one lessened by `spend`
+    optional_fields = 0
+    saw_zero = False  # in a float or a double
+    # While a union tries more than one branch: what each union inside it made of each object, and their size.
+    outcomes: dict[tuple[object, int], bytes | InvalidValue] | None = None
+    outcome_bytes = 0
+
+    def spend(self, size: int, optional_fields: int = 0) -> None:
+        """Counts output that the size of the JSON does not bound, such as defaults."""
+        self.room -= size
+        if self.room < 0:
+            raise self.too_large()
+        self.optional_fields += optional_fields
+        if self.optional_fields > _MAX_OPTIONAL_FIELDS and self.optional_fields > self.limit // 4:
             raise FatalValueError(
-                f"the defaults of missing fields would add too much to this request (the limit is about "
-                f"{MAX_FILLED_BYTES >> 20} MiB); send fewer records at a time"
+                f"the records have over {max(_MAX_OPTIONAL_FIELDS, self.limit // 4)} optional fields, "
+                "sent or left out",
+                remedy="send fewer records at a time, or raise limits.max_body_bytes",
+                cause=Cause.TOO_LARGE,
             )
+
+    def too_large(self) -> FatalValueError:
+        error = too_large(self.limit)
+        return FatalValueError(error.problem, remedy=error.remedy, cause=error.cause)
 
 
 # A value, the state, and how many records and collections are around the value.

@@ -11,7 +11,7 @@ from sidecar.codec.avro.leaves import exact
 from sidecar.codec.avro.model import Node
 from sidecar.codec.avro.state import State, Writer
 from sidecar.codec.values import expected
-from sidecar.errors import InvalidValue, quote, suggest
+from sidecar.errors import Cause, InvalidValue, quote, suggest
 from sidecar.varints import write_long
 
 # The types that each kind holds as they are; bytes is the text of a number with a point or an exponent.
@@ -31,6 +31,8 @@ _NATIVE: dict[str, tuple[type, ...]] = {
     "map": (dict,),
     "record": (dict,),
 }
+_MAX_OUTCOME_BYTES = 16 * 2**20
+_OUTCOME_OVERHEAD = 200  # of a key and an entry in State.outcomes
 _JSON_TYPES = (type(None), str, int, bytes, bool, list, dict)
 
 
@@ -122,6 +124,16 @@ class UnionWriter:
                 outcomes[key] = self._write_object(value, state, depth)
             except InvalidValue as error:
                 outcomes[key] = error.with_traceback(None)
+            # Each level of nesting keeps its own copy of the bytes below it.
+            state.outcome_bytes += _OUTCOME_OVERHEAD + (
+                len(kept) if type(kept := outcomes[key]) is bytes else 0
+            )
+            if state.outcome_bytes > _MAX_OUTCOME_BYTES:
+                raise FatalValueError(
+                    f"telling the branches of its unions apart takes over {_MAX_OUTCOME_BYTES} bytes",
+                    remedy="tag each object with its branch's name",
+                    cause=Cause.TOO_LARGE,
+                )
         outcome = outcomes[key]
         if isinstance(outcome, bytes):
             return outcome
@@ -169,7 +181,8 @@ class UnionWriter:
         if len(plain) == 1 and not tagged:
             return plain[0].index + plain[0].write(value, state, depth)
         outer = state.outcomes
-        state.outcomes = {} if outer is None else outer
+        if outer is None:
+            state.outcomes, state.outcome_bytes = {}, 0
         try:
             return self._try_each(value, tagged, plain, state, depth)
         finally:

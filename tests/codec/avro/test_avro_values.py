@@ -45,6 +45,9 @@ ACCEPTED = [
     ("long", "9007199254740992.0", 2**53),
     ("double", "3", 3.0),
     ("double", "-0.0", -0.0),
+    ("double", "-0", -0.0),
+    ("double", "0", 0.0),
+    ("float", "-0", -0.0),
     ("double", "1e-400", 0.0),
     ("double", "1.7976931348623157e308", 1.7976931348623157e308),
     ("double", "9007199254740993", 9007199254740992.0),
@@ -153,6 +156,12 @@ PLACES = {
     "field": (lambda spec: record("R", f=spec), '{"f":%s}', lambda datum: {"f": datum}, "value.f"),
     "item": (array, "[%s]", lambda datum: [datum], "value[0]"),
     "entry": (mapping, '{"k":%s}', lambda datum: {"k": datum}, "value.k"),
+    "optional field": (
+        lambda spec: record("R", f=[spec, "null"]),
+        '{"f":%s}',
+        lambda datum: {"f": datum},
+        "value.f",
+    ),
     "nullable": (lambda spec: array(["null", spec]), "[null,%s]", lambda datum: [None, datum], "value[1]"),
 }
 
@@ -235,6 +244,13 @@ def test_a_number_past_all_reading_is_refused(text):
 def test_top_level_bytes_lose_their_length_only_under_confluent_framing(prefix, payload):
     codec = avro.compile_codec(schema_of("bytes"), Rules())
     assert codec.encode([Raw('"ÿ"'.encode()), Raw(b"null")], prefix) == [prefix + payload, None]
+
+
+def test_a_negative_zero_keeps_its_sign_and_changes_nothing_around_it():
+    spec = record("R", s="string", n="long", near=array("double"), d="double")
+    text = r'{"s":"\" -0,-0 ","n":-0,"near":[1e-0,-0.5,0,-0e1,-0 ,-10],"d":-0}'
+    datum = {"s": '" -0,-0 ', "n": 0, "near": [1.0, -0.5, 0.0, -0.0, -0.0, -10.0], "d": -0.0}
+    assert encode(spec, text) == reference_bytes(spec, datum)
 
 
 def test_a_batch_keeps_its_order_across_spellings_and_names_the_bad_item():

@@ -8,7 +8,7 @@ from sidecar.codec.protobuf.codec import ProtobufCodec
 from sidecar.codec.protobuf.descriptors import NativeDefinition, messages_of
 from sidecar.core import Codec, Rules, Schema
 
-__all__ = ["compile_codec", "compile_decoder", "native_definition"]
+__all__ = ["compile_codec", "compile_decoder", "compile_naming_decoder", "native_definition"]
 
 
 def compile_codec(schema: Schema, rules: Rules) -> Codec:
@@ -16,9 +16,15 @@ def compile_codec(schema: Schema, rules: Rules) -> Codec:
 
 
 def compile_decoder(schema: Schema, message_indexes: tuple[int, ...]) -> Callable[[bytes], object]:
+    decode = compile_naming_decoder(schema, message_indexes)
+    return lambda payload: decode(payload)[1]
+
+
+def compile_naming_decoder(schema: Schema, indexes: tuple[int, ...]) -> Callable[[bytes], tuple[str, object]]:
+    """A decoder that gives the message's full name before its value."""
     from sidecar.codec.protobuf.decoder import decoder_for
 
-    return decoder_for(messages_of(schema).at(message_indexes))
+    return decoder_for(messages_of(schema).candidates(indexes))
 
 
 def native_definition(schema: Schema, message: str | None = None) -> str:

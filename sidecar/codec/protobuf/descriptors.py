@@ -1,15 +1,16 @@
 """A schema's messages, found by name or by Confluent's indexes, from .proto text or Pulsar's definition."""
 
-from collections.abc import Iterable, Iterator
+from base64 import b64decode
+from collections.abc import Iterator
 from functools import lru_cache
-from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
-from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
-from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError
 
+from sidecar.codec.protobuf.imports import references_of
+from sidecar.codec.protobuf.pool import Scope, fields_in, messages_in, pool_of
 from sidecar.codec.protobuf.protoc import run_protoc
 from sidecar.codec.protobuf.text import restore_map_entries
 from sidecar.core import Format, Schema
@@ -32,10 +33,13 @@ class NativeDefinition(msgspec.Struct, rename="camel"):
 class Messages:
     """The messages that a record may be. The first is the default."""
 
-    def __init__(self, files: FileDescriptorSet, paths: dict[str, Indexes]) -> None:
+    def __init__(
+        self, files: FileDescriptorSet, paths: dict[str, Indexes], paths_with_groups: dict[str, Indexes]
+    ) -> None:
         self.files = files
         self._paths = paths
-        self._pool = _pool_of(files)
+        self._paths_with_groups = paths_with_groups  # as release 0.1.0 counted them
+        self._pool = pool_of(files)
 
     def named(self, name: str | None) -> tuple[Descriptor, Indexes]:
         name = next(iter(self._paths)) if name is None else name.removeprefix(".")
@@ -47,10 +51,21 @@ class Messages:
         return self._pool.FindMessageTypeByName(name), self._paths[name]
 
     def at(self, indexes: Indexes) -> Descriptor:
-        for name, path in self._paths.items():
-            if path == indexes or not indexes:
-                return self.named(name)[0]
-        raise BadSchema(f"the schema has no message at the indexes {list(indexes[:_SHOWN_NAMES])}")
+        return self.candidates(indexes)[0]
+
+    def candidates(self, indexes: Indexes) -> list[Descriptor]:
+        """The message that Java means by these indexes, then any other that they mean if groups count."""
+        names = [
+            name
+            for paths in (self._paths, self._paths_with_groups)
+            for name, path in paths.items()
+            if path == indexes
+        ]
+        if not indexes:
+            return [self.named(None)[0]]
+        if not names:
+            raise BadSchema(f"the schema has no message at the indexes {list(indexes[:_SHOWN_NAMES])}")
+        return [self._pool.FindMessageTypeByName(name) for name in dict.fromkeys(names)]
 
 
 def listed(names: list[str]) -> str:
@@ -73,16 +88,49 @@ def _load(schema: Schema) -> Messages:
 
 
 def _from_source(schema: Schema) -> Messages:
-    files = run_protoc(schema)
+    texts = references_of(schema)
+    root_name = "schema.proto"
+    while root_name in texts:
+        root_name = f"_{root_name}"
+    texts[root_name] = schema.text
+    compiled = {name: file for name, text in texts.items() if (file := _from_base64(name, text))}
+    files = _link(root_name, {name: text for name, text in texts.items() if name not in compiled}, compiled)
     root = files.file[-1]
-    # Indexes count the messages that the text declares, so they are taken before its entries become maps.
-    paths = dict(_declared(root.message_type, root.package, ()))
+    if not root.message_type and len(root.dependency) == len(root.public_dependency) == 1:
+        # Confluent lets such a schema stand for the file that it imports.
+        root = next((file for file in files.file if file.name == root.dependency[0]), root)
+    # Indexes count the messages that are spelled out, so they are taken before such entries become maps.
+    spelled_out = root.name in compiled
+    paths = dict(_declared(root, root.package, entries=spelled_out, groups=spelled_out))
+    paths_with_groups = dict(_declared(root, root.package, entries=spelled_out))
     for file in files.file:
         restore_map_entries(file.message_type)
-    writable = dict(_declared(root.message_type, root.package, ()))
+    writable = {name: paths[name] for name, _ in _declared(root, root.package) if name in paths}
     if not writable:
         raise BadSchema("the Protobuf schema declares no message")
-    return Messages(files, {name: paths[name] for name in writable})
+    return Messages(files, writable, paths_with_groups)
+
+
+def _from_base64(name: str, text: str) -> FileDescriptorProto | None:
+    """Confluent's clients may register a serialized descriptor. No .proto text is valid base64."""
+    try:
+        serialized = b64decode(text.strip(), validate=True)
+        file = FileDescriptorProto.FromString(serialized)
+    except (ValueError, DecodeError):
+        return None
+    file.name = name
+    return file if serialized else None
+
+
+def _link(root: str, texts: dict[str, str], compiled: dict[str, FileDescriptorProto]) -> FileDescriptorSet:
+    """The root's file, after all that it imports."""
+    if root in texts:
+        return run_protoc(root, texts, list(compiled.values()))
+    wanted = {name for file in compiled.values() for name in file.dependency} - compiled.keys()
+    importer = "".join(f"import {msgspec.json.encode(str(name)).decode()};" for name in sorted(wanted))
+    references = [file for name, file in compiled.items() if name != root]
+    imported = run_protoc(root, texts | {root: importer}, references).file[:-1]
+    return FileDescriptorSet(file=[*(f for f in imported if f.name not in compiled), *compiled.values()])
 
 
 def _from_native(text: str) -> Messages:
@@ -94,43 +142,22 @@ def _from_native(text: str) -> Messages:
     # A Pulsar payload carries no indexes, so readers take every record for the root message.
     name, file_name = definition.root_message_type_name, definition.root_file_descriptor_name
     for file in files.file:
-        if file.name == file_name and name in (paths := dict(_declared(file.message_type, file.package, ()))):
-            return Messages(files, {name: paths[name]})
+        if file.name == file_name and name in (paths := dict(_declared(file, file.package))):
+            return Messages(files, {name: paths[name]}, {})
     raise BadSchema(f"the PROTOBUF_NATIVE definition has no message {quote(name)} in {quote(file_name)}")
 
 
 def _declared(
-    messages: Iterable[DescriptorProto], scope: str, path: Indexes
+    scope: Scope, name: str, path: Indexes = (), *, entries: bool = False, groups: bool = True
 ) -> Iterator[tuple[str, Indexes]]:
-    for index, message in enumerate(message for message in messages if not message.options.map_entry):
-        name = f"{scope}.{message.name}" if scope else message.name
-        yield name, (*path, index)
-        yield from _declared(message.nested_type, name, (*path, index))
-
-
-def _pool_of(files: FileDescriptorSet) -> DescriptorPool:
-    """A pool of its own, since one refuses a changed file of the same name."""
-    pool = DescriptorPool()
-    by_name: dict[str, FileDescriptorProto] = {file.name: file for file in files.file}
-    try:
-        # Pulsar's Java client lists the files in no particular order.
-        for name in TopologicalSorter({file.name: file.dependency for file in files.file}).static_order():
-            if name not in by_name:
-                raise BadSchema(f"the Protobuf schema lacks its import {quote(name)}")
-            _check(by_name[name].message_type)
-            pool.Add(by_name[name])
-    except (CycleError, TypeError) as error:
-        raise BadSchema(f"the Protobuf schema is not valid: {quote(error.args[0], 300)}") from None
-    return pool
-
-
-def _check(messages: Iterable[DescriptorProto]) -> None:
-    """Refuses what a pool would take and the encoder could not use."""
-    for message in messages:
-        if message.options.map_entry and [field.number for field in message.field] != [1, 2]:
-            raise BadSchema(
-                f"the map entry {message.name!r} must have a key numbered 1 and a value numbered 2"
-            )
-        if not all(isinstance(field.json_name, str) for field in message.field):
-            raise BadSchema(f"the message {message.name!r} has a json_name that is not UTF-8")
-        _check(message.nested_type)
+    """Each message with its indexes, which count map entries and proto2 groups only if asked to."""
+    group_types = {field.type_name for field in fields_in(scope) if field.type == field.TYPE_GROUP}
+    named = ((f"{name}.{message.name}".removeprefix("."), message) for message in messages_in(scope))
+    counted = (
+        (full_name, message)
+        for full_name, message in named
+        if (entries or not message.options.map_entry) and (groups or f".{full_name}" not in group_types)
+    )
+    for index, (full_name, message) in enumerate(counted):
+        yield full_name, (*path, index)
+        yield from _declared(message, full_name, (*path, index), entries=entries, groups=groups)

@@ -13,11 +13,14 @@ MAX_NESTING = 64  # protoc itself stops at 32 nested messages, but aborts on dee
 # refuses to read. An empty message of this name stands in for the option while protoc runs.
 _MAP_ENTRY_MARK = "SpelledOutMapEntry__"
 
-# Comments and strings are matched only to be passed over. None can fail once begun, so the scan is linear.
+# Neither can fail once begun, so a scan is linear.
+COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+STRING = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
+
 _TOKEN = re.compile(
-    r"""
-      //[^\n]* | /\*.*?(?:\*/|\Z) | "(?:[^"\\\n]|\\.)*+"? | '(?:[^'\\\n]|\\.)*+'?
-    | (?P<open>[{<\[]) | (?P<close>[}>\]])
+    rf"""
+      {COMMENT} | {STRING}  # matched only to be passed over
+    | (?P<open>[{{<\[]) | (?P<close>[}}>\]])
     | (?P<map_entry>\boption\s++map_entry\s*+=\s*+true\s*+;)
     """,
     re.VERBOSE | re.DOTALL,

@@ -69,7 +69,8 @@ async def until(condition):
 async def test_a_pin_in_use_is_rechecked_with_no_request_waiting(pin, folder, caplog):
     store = Store(BEFORE)
     writers = writers_of(store, folder, pin_max_age=0.02)
-    assert await read_back(writers, store, pin) == PAYMENT
+    for _ in range(2):  # the first also compiles, which may outlast a recheck
+        assert await read_back(writers, store, pin) == PAYMENT
     store.schemas = [AFTER]
     await until(lambda: "records now follow the registry" in caplog.text or "no longer used" in caplog.text)
     assert writers.recent == {}

@@ -1,9 +1,14 @@
-"""The bytes before a payload that tell a reader its schema. Reading them raises ValueError on bad bytes."""
+"""How a record names its schema. Each framing says what it needs of a schema, writes it, and reads it."""
 
 import gzip
 import zlib
+from collections.abc import Callable
 from io import BytesIO
 
+from msgspec import Struct
+
+from sidecar.core import Codec, Format, Schema, Side
+from sidecar.errors import Cause, Refused, quote
 from sidecar.varints import write_long
 
 CONFLUENT_MAGIC = b"\x00"
@@ -11,63 +16,105 @@ SINGLE_OBJECT_MAGIC = b"\xc3\x01"
 SCHEMA_HEADERS = {"key": "avro.schema.key", "value": "avro.schema.value"}
 # Readers trust these to name a record's schema, so callers cannot set them.
 RESERVED_HEADERS = frozenset({*SCHEMA_HEADERS.values(), "__key_schema_id", "__value_schema_id"})
-CONFLUENT_PREFIX_BYTES = 5
-SINGLE_OBJECT_PREFIX_BYTES = 10
 MAX_EMBEDDED_SCHEMA_BYTES = 8 * 1024 * 1024  # once inflated
 MAX_MESSAGE_INDEXES = 100
 
+Frame = tuple[bytes, tuple[str, bytes] | None]  # a prefix for each payload, and a header for each record
+
+
+class SingleObject(Struct):
+    """An Avro schema as single-object encoding names it."""
+
+    fingerprint: bytes
+    gzipped: bytes
+    in_folder: bool
+
+
+class Framed(Struct, gc=False):
+    """A record's payload, and what the record says of its schema."""
+
+    framing: str
+    payload: bytes
+    id: int | None = None
+    fingerprint: bytes = b""
+    gzipped: bytes | None = None
+
+
+class Framing(Struct, frozen=True):
+    write: Callable[[Schema, Codec, SingleObject | None, Side], Frame]  # or raises Refused
+    read: Callable[[bytes, dict[str, bytes | None], Side], Framed | None]  # None for another framing's record
+    can_name: Callable[[Schema], bool]  # a schema as it is; if not, the registry is asked for its copy
+    uses_single_object: bool = False  # whether `write` is given one for an Avro schema
+    avro_only: bool = False  # so a request's own schema text is never looked up
+
+
+def _write_id(schema: Schema, codec: Codec, avro: SingleObject | None, side: Side) -> Frame:
+    if schema.id is None:
+        raise Refused(
+            f"{side} schema: Confluent framing needs an id, and version {schema.version} of "
+            f"{quote(schema.subject or '')} is only in the schema folder, without one",
+            Cause.UNKNOWN_SCHEMA,
+            remedy="register it, put the id in its file name (.id13.avsc), or set the framing to fingerprint",
+        )
+    return confluent_prefix(schema.id, codec.message_indexes), None
+
+
+def _write_fingerprint(schema: Schema, codec: Codec, avro: SingleObject | None, side: Side) -> Frame:
+    if not (avro and avro.in_folder):
+        problem = f"{side} schema: readers seek its fingerprint in the schema folder, which lacks it"
+        raise Refused(problem, Cause.UNKNOWN_SCHEMA, remedy="add it there, or set the framing to auto")
+    return SINGLE_OBJECT_MAGIC + avro.fingerprint, None
+
+
+def _write_embedded(schema: Schema, codec: Codec, avro: SingleObject | None, side: Side) -> Frame:
+    assert avro is not None
+    return SINGLE_OBJECT_MAGIC + avro.fingerprint, (SCHEMA_HEADERS[side], avro.gzipped)
+
+
+def _write_auto(schema: Schema, codec: Codec, avro: SingleObject | None, side: Side) -> Frame:
+    otherwise = _write_embedded if avro and schema.id is None else _write_id
+    return (_write_fingerprint if avro and avro.in_folder else otherwise)(schema, codec, avro, side)
+
+
+def _read_id(data: bytes, headers: dict[str, bytes | None], side: Side) -> Framed | None:
+    has_id = len(data) >= 5 and data.startswith(CONFLUENT_MAGIC)
+    return Framed("confluent", data[5:], int.from_bytes(data[1:5], "big")) if has_id else None
+
+
+def _read_single_object(data: bytes, headers: dict[str, bytes | None], side: Side) -> Framed | None:
+    if len(data) < 10 or not data.startswith(SINGLE_OBJECT_MAGIC):
+        return None
+    # The header comes first: a schema of the folder may share its fingerprint but not its meaning.
+    gzipped = headers.get(SCHEMA_HEADERS[side])
+    return Framed("fingerprint" if gzipped is None else "embedded", data[10:], None, data[2:10], gzipped)
+
+
+FRAMINGS = {
+    "confluent": Framing(_write_id, _read_id, lambda schema: schema.id is not None),
+    "fingerprint": Framing(_write_fingerprint, _read_single_object, bool, True, avro_only=True),
+    "embedded": Framing(_write_embedded, _read_single_object, bool, True, avro_only=True),
+    "auto": Framing(_write_auto, _read_id, lambda it: it.id is not None or it.format is Format.AVRO, True),
+}
+
 
 def confluent_prefix(id: int, message_indexes: tuple[int, ...]) -> bytes:
-    prefix = CONFLUENT_MAGIC + id.to_bytes(4, "big")
-    if message_indexes == (0,):
-        return prefix + b"\x00"
-    if message_indexes:
-        return prefix + b"".join(map(write_long, (len(message_indexes), *message_indexes)))
-    return prefix
-
-
-def single_object_prefix(fingerprint: bytes) -> bytes:
-    return SINGLE_OBJECT_MAGIC + fingerprint
-
-
-def embedded_schema(standalone_text: str) -> bytes:
-    return gzip.compress(standalone_text.encode(), mtime=0)
-
-
-def read_id(data: bytes) -> int | None:
-    """None unless the data starts with Confluent's prefix."""
-    if len(data) < CONFLUENT_PREFIX_BYTES or not data.startswith(CONFLUENT_MAGIC):
-        return None
-    return int.from_bytes(data[len(CONFLUENT_MAGIC) : CONFLUENT_PREFIX_BYTES], "big")
-
-
-def read_fingerprint(data: bytes) -> bytes | None:
-    """None unless the data starts with the single-object prefix."""
-    if len(data) < SINGLE_OBJECT_PREFIX_BYTES or not data.startswith(SINGLE_OBJECT_MAGIC):
-        return None
-    return data[len(SINGLE_OBJECT_MAGIC) : SINGLE_OBJECT_PREFIX_BYTES]
+    counted = message_indexes if message_indexes in ((), (0,)) else (len(message_indexes), *message_indexes)
+    return CONFLUENT_MAGIC + id.to_bytes(4, "big") + b"".join(map(write_long, counted))
 
 
 def split_message_indexes(data: bytes) -> tuple[tuple[int, ...], bytes]:
     """What follows the id in a Protobuf record: the path to its message, and the payload."""
     stream = BytesIO(data)
-    count = _read_index(stream)
-    if count > MAX_MESSAGE_INDEXES:
-        raise ValueError(
-            f"the record has {count} Protobuf message indexes; the limit is {MAX_MESSAGE_INDEXES}"
-        )
+    if (count := _read_index(stream)) > MAX_MESSAGE_INDEXES:
+        raise ValueError(f"the record has over {MAX_MESSAGE_INDEXES} Protobuf message indexes")
     return tuple(_read_index(stream) for _ in range(count)) or (0,), stream.read()
 
 
 def _read_index(stream: BytesIO) -> int:
     zigzag = 0
-    for shift in range(0, 35, 7):
-        if not (byte := stream.read(1)):
-            break
+    for shift, byte in zip(range(0, 35, 7), iter(lambda: stream.read(1), b""), strict=False):
         zigzag |= (byte[0] & 0x7F) << shift
-        if byte[0] < 0x80:
-            if zigzag & 1:  # negative
-                break
+        if byte[0] < 0x80 and not zigzag & 1:  # an odd one is negative
             return zigzag >> 1
     raise ValueError("the id is not followed by Protobuf message indexes")
 

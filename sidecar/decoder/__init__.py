@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from threading import Lock
 
-from sidecar import framing
 from sidecar.codec.values import UNREADABLE, read_exact_json
 from sidecar.config import RegistrySettings
 from sidecar.core import SCHEMALESS, Format, Schema, Side
 from sidecar.decoder.decoded import Decoded
 from sidecar.decoder.readers import Readers
 from sidecar.errors import Refused, Unavailable
+from sidecar.framing import FRAMINGS
 from sidecar.schemas.folder import SchemaFolder, load_folder
 
 __all__ = ["Decoded", "Decoder", "RegistrySettings", "Unavailable"]
@@ -72,9 +72,9 @@ class Decoder:
             return decoded
         try:
             with self._lock:
-                if schema is not None:
-                    self._read_under(schema, decoded, data)
-                elif format := self._formats[side]:
+                if schema is not None and schema.format not in SCHEMALESS:
+                    self._readers.of(schema).read(data, decoded)
+                elif format := schema.format if schema else self._formats[side]:
                     _read_as(format, decoded, data)
                 else:
                     self._read_framed(side, decoded, data, headers, topic)
@@ -82,29 +82,16 @@ class Decoder:
             decoded.error = str(error)
         return decoded
 
-    def _read_under(self, schema: Schema, decoded: Decoded, data: bytes) -> None:
-        if schema.format in SCHEMALESS:
-            _read_as(schema.format, decoded, data)
-        else:
-            self._readers.of(schema).read(data, decoded)
-
     def _read_framed(
         self, side: Side, decoded: Decoded, data: bytes, headers: RecordHeaders, topic: str | None
     ) -> None:
-        if (id := framing.read_id(data)) is not None:
-            decoded.framing = "confluent"
-            self._readers.by_id(id, topic and f"{topic}-{side}").read(
-                data[framing.CONFLUENT_PREFIX_BYTES :], decoded
-            )
-        elif (fingerprint := framing.read_fingerprint(data)) is not None:
-            # The header comes first: a schema of the folder may share its fingerprint but not its meaning.
-            embedded = dict(headers or ()).get(framing.SCHEMA_HEADERS[side])
-            decoded.framing = "fingerprint" if embedded is None else "embedded"
-            decoded.fingerprint = fingerprint.hex()
-            reader = self._readers.by_fingerprint(fingerprint, embedded)
-            reader.read(data[framing.SINGLE_OBJECT_PREFIX_BYTES :], decoded)
-        else:
-            _read_unframed(side, decoded, data)
+        by_name = dict(headers or ())
+        for framing in FRAMINGS.values():
+            if framed := framing.read(data, by_name, side):
+                decoded.framing, decoded.fingerprint = framed.framing, framed.fingerprint.hex() or None
+                reader = self._readers.named_by(framed, topic and f"{topic}-{side}")
+                return reader.read(framed.payload, decoded)
+        return _read_unframed(side, decoded, data)
 
 
 def _schemaless_format(name: str | None) -> Format | None:

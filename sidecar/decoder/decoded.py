@@ -1,7 +1,7 @@
 """What the decoder gives for one key or value."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from sidecar.core import Format, Schema
 
@@ -10,7 +10,7 @@ from sidecar.core import Format, Schema
 class Decoded:
     raw: bytes | None  # as on the topic; None for a tombstone or an absent key
     error: str | None = None
-    framing: Literal["confluent", "fingerprint", "embedded"] | None = None
+    framing: str | None = None  # as the topic setting spells it
     format: Format | None = None
     schema: Schema | None = field(default=None, repr=False)
     fingerprint: str | None = None  # in hex, in the prefix's byte order

@@ -28,10 +28,10 @@ class Lines:
         key = self._add(line, "key", record.key, record, None)
         value = self._add(line, "value", record.value, record, record.value_schema)
         sides = {"key": key, "value": value}
-        spent = [
+        hidden = [
             SCHEMA_HEADERS[side] for side, it in sides.items() if it.framing == "embedded" and not it.error
         ]
-        line["headers"] = _shown_headers([header for header in record.headers if header[0] not in spent])
+        line["headers"] = _shown_headers([header for header in record.headers if header[0] not in hidden])
         line |= {f"{side}Schema": shown for side, it in sides.items() if (shown := _shown_schema(it))}
         self.unreadable += bool(key.error or value.error)
         return _dump(line) + b"\n"

@@ -21,6 +21,8 @@ ID_MAX_AGE = 60.0  # seconds before the registry is asked whether an id still me
 _CACHE_BYTES = 32 * 1024 * 1024  # of schema text
 _ENTRY_BYTES = 4096
 
+_Compiled = tuple[Callable[[bytes], object], str | None]  # and a Protobuf message's name
+
 
 class Reader:
     """Reads the payloads of one schema."""
@@ -28,7 +30,7 @@ class Reader:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.checked_at = monotonic()
-        self._compiled: dict[tuple[int, ...], tuple[Callable[[bytes], object], str | None]] = {}
+        self._compiled: dict[tuple[int, ...], _Compiled] = {}
         self._broken: str | None = None
 
     def read(self, payload: bytes, decoded: Decoded) -> None:
@@ -42,9 +44,7 @@ class Reader:
         decode, decoded.message = self._compiled[indexes]
         decoded.data = decode(payload)
 
-    def _compile(
-        self, indexes: tuple[int, ...], confluent: bool
-    ) -> tuple[Callable[[bytes], object], str | None]:
+    def _compile(self, indexes: tuple[int, ...], confluent: bool) -> _Compiled:
         schema, module = self.schema, codec.for_format(self.schema.format)
         if self._broken is not None:
             raise BadSchema(self._broken)
@@ -82,7 +82,16 @@ class Readers:
     def of(self, schema: Schema) -> Reader:
         return self._once(schema, lambda: schema)
 
-    def by_id(self, id: int, subject: str | None) -> Reader:
+    def named_by(self, framed: framing.Framed, subject: str | None) -> Reader:
+        fingerprint, gzipped = framed.fingerprint, framed.gzipped
+        if framed.id is not None:
+            return self._by_id(framed.id, subject)
+        if gzipped is None:
+            return self._once(fingerprint, lambda: self._from_folder(fingerprint))
+        # Fingerprints ignore logical types, so only the header itself tells two embedded schemas apart.
+        return self._once((fingerprint, gzipped), lambda: _inflated(fingerprint, gzipped), len(gzipped))
+
+    def _by_id(self, id: int, subject: str | None) -> Reader:
         reader = self._once((id, subject), lambda: self._find_id(id, subject))
         if monotonic() - reader.checked_at > ID_MAX_AGE:
             with suppress(ValueError, Refused, Unavailable):  # the schema that we have is still the best
@@ -91,12 +100,6 @@ class Readers:
                     self._found[id, subject] = reader, len(schema.text)
             reader.checked_at = monotonic()
         return reader
-
-    def by_fingerprint(self, fingerprint: bytes, embedded: bytes | None) -> Reader:
-        if embedded is None:
-            return self._once(fingerprint, lambda: self._from_folder(fingerprint))
-        # Fingerprints ignore logical types, so only the header itself tells two embedded schemas apart.
-        return self._once((fingerprint, embedded), lambda: _inflated(fingerprint, embedded), len(embedded))
 
     def _once(self, key: Hashable, find: Callable[[], Schema], key_bytes: int = 0) -> Reader:
         if found := self._found.get(key):

@@ -54,12 +54,14 @@ class SchemaCache:
     def subject(self, topic: str, side: Side) -> str | None:
         return self.registry.subject(topic, side) if self.registry else f"{topic}-{side}"
 
-    async def pinned(self, ref: SchemaRef, *, need_id: bool = False, register: bool = False) -> Schema | None:
-        """By id, version or text."""
+    async def pinned(
+        self, ref: SchemaRef, *, usable: Callable[[Schema], bool] = bool, register: bool = False
+    ) -> Schema | None:
+        """By id, version or text. A file that is not `usable` gives way to the registry's copy."""
         in_folder = self.folder.find(ref)
         if self.registry is None:
             return in_folder
-        if in_folder and (in_folder.id is not None or not need_id):
+        if in_folder and usable(in_folder):
             if await self._confirmed(in_folder):
                 return in_folder
             in_folder = None

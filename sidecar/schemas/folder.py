@@ -24,7 +24,7 @@ _NAME = re.compile(r"(.+?)(?:\.v(\d{1,9}))?(?:\.id(\d{1,10}))?\.(refs\.json|avsc
 _Key = tuple[str, int]
 
 
-class _Reference(msgspec.Struct):
+class Reference(msgspec.Struct, frozen=True):
     name: str
     subject: str
     version: int
@@ -117,7 +117,7 @@ def save_schemas(folder: Path, schemas: Iterable[Schema]) -> list[Path]:
             files[key][0].unlink()
         if key in reference_files:
             reference_files[key].unlink()
-        if listed := [_Reference(name, to.subject or "", to.version or 0) for name, to in schema.references]:
+        if listed := [Reference(name, to.subject or "", to.version or 0) for name, to in schema.references]:
             (folder / f"{_stem(schema)}.refs.json").write_bytes(
                 msgspec.json.format(msgspec.json.encode(listed))
             )
@@ -169,8 +169,8 @@ def _read(file: Path) -> str:
         raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
 
 
-def _read_references(file: Path | None) -> list[_Reference]:
+def _read_references(file: Path | None) -> list[Reference]:
     try:
-        return msgspec.json.decode(_read(file), type=list[_Reference]) if file else []
+        return msgspec.json.decode(_read(file), type=list[Reference]) if file else []
     except msgspec.DecodeError as error:
         raise ConfigError(f"{file} must be a list of name, subject and version: {error}") from None

@@ -20,6 +20,7 @@ from sidecar.config import RegistrySettings
 from sidecar.core import Format, Schema, SchemaRef, Side
 from sidecar.errors import BadSchema, Cause, ConfigError, Refused, Unavailable, quote
 from sidecar.http_client import client_tls, explain, open_session, service_url
+from sidecar.schemas.folder import Reference
 from sidecar.schemas.memory import SchemaMemory, text_bytes
 from sidecar.schemas.subjects import context_of, split_context
 from sidecar.schemas.text import digest
@@ -37,12 +38,6 @@ _TYPE_NAMES = {format: name for name, format in _FORMATS.items()}
 _CONTEXT_PATH = re.compile(r"/contexts/[^/]+$")
 
 
-class _Reference(msgspec.Struct, frozen=True):
-    name: str
-    subject: str
-    version: int
-
-
 class _Rule(msgspec.Struct, frozen=True):
     name: str = ""
     mode: str | None = None
@@ -57,7 +52,7 @@ class _RuleSet(msgspec.Struct, frozen=True, rename="camel"):
 class _Document(msgspec.Struct, frozen=True, rename="camel"):
     schema: str
     schema_type: str | None = None
-    references: tuple[_Reference, ...] | None = None
+    references: tuple[Reference, ...] | None = None
     subject: str | None = None  # the real one, which for an alias is not the one asked for
     ts: int | None = None  # when it was registered
     id: int | None = None
@@ -322,7 +317,8 @@ def _refuse_write_rules(subject: str, rules: _RuleSet) -> None:
         if rule.mode != "READ" and not rule.disabled:
             raise BadSchema(
                 f"the schema of {quote(subject)} has the data contract rule {quote(rule.name)}, which the "
-                "sidecar cannot run; produce to this topic with one of Confluent's serializers"
+                "sidecar cannot run",
+                remedy="produce to this topic with one of Confluent's serializers",
             )
 
 

@@ -1,8 +1,11 @@
 """Which schema, if any, a request's keys or values are written with."""
 
+from functools import partial
+
 from sidecar.config import Settings, TopicSettings
 from sidecar.core import SCHEMALESS, Format, Rules, Schema, SchemaRef, Side
-from sidecar.errors import Cause, Refused, Unavailable, quote
+from sidecar.errors import Cause, Option, Refused, Unavailable, quote
+from sidecar.framing import FRAMINGS, SingleObject
 from sidecar.schemas.cache import SchemaCache
 from sidecar.serializers.compiled import Compiler
 
@@ -31,6 +34,9 @@ class Chooser:
         self._cache = cache
         self._max_schema_bytes = settings.limits.max_schema_bytes
         self._settings: TopicSettings = settings.topic(topic)
+        self.framing = FRAMINGS[self._settings.framing]
+        configured = self._settings.key_format if side == "key" else self._settings.value_format
+        self._configured = Format(configured.upper()) if configured else None
         self._topic = topic
         self._side = side
         self._compiler = compiler
@@ -44,20 +50,26 @@ class Chooser:
             return ref.format
         if self._own_subject is None:
             if ref == SchemaRef():
-                return self._plain_key()
-            raise Refused(f"this broker keeps no {self._side} schemas; send the {self._side} as a string")
+                return self._configured
+            raise Refused(f"this broker keeps no {self._side} schemas", remedy="send it as a string")
         if ref.text is not None:
             return await self._by_text(ref, ref.text, register)
         if ref.pinned:
             return await self._pinned(ref)
         return await self._latest(ref, fresh)
 
+    async def single_object(self, schema: Schema) -> SingleObject | None:
+        if schema.format is not Format.AVRO and self.framing.avro_only:
+            raise Refused(f"{self._setting('framing')} is for Avro only, not for {schema.format}")
+        wanted = self.framing.uses_single_object and schema.format is Format.AVRO
+        return await self._compiler.single_object(schema) if wanted else None
+
     def _refuse_contradictions(self, ref: SchemaRef) -> None:
         side = self._side
         if ref.format in SCHEMALESS and (ref.pinned or ref.subject is not None):
             raise Refused(
-                f"the {side} format {ref.format} has no schema, but the request names one for the {side}; "
-                "leave out the format to use the schema, or the schema to send schemaless"
+                f"the {side} format {ref.format} has no schema, but the request names one for the {side}",
+                remedy="leave out the format to use the schema, or the schema to send schemaless",
             )
         if ref.text is not None and (ref.id is not None or ref.version is not None):
             raise Refused(f"give the {side} schema's text, or its id or version, but not both")
@@ -79,8 +91,8 @@ class Chooser:
                     return
             has = f"has a schema (subject {quote(self._own_subject)})"
         raise Refused(
-            f"topic {quote(self._topic)} {has}, and its readers could not read a schemaless {format} value; "
-            f"send the value under the schema, or set {self._setting('allow_schemaless')}: true"
+            f"topic {quote(self._topic)} {has}, and its readers could not read a schemaless {format} value",
+            remedy=f"send the value under the schema, or set {self._setting('allow_schemaless')}: true",
         )
 
     async def _pinned(self, ref: SchemaRef) -> Schema:
@@ -91,11 +103,7 @@ class Chooser:
                 raise self._unknown(f"there is no schema with id {ref.id}")
         subject = await self._subject(ref, named)
         pin = SchemaRef(subject=subject, id=ref.id, version=ref.version)
-        framing = self._settings.framing
-        schema = await self._cache.pinned(pin, need_id=framing == "confluent")
-        if schema and schema.id is None and framing == "auto" and schema.format is not Format.AVRO:
-            schema = await self._cache.pinned(pin, need_id=True)  # only Avro can do without an id
-        if schema:
+        if schema := await self._cache.pinned(pin, usable=self.framing.can_name):
             return schema
         if ref.id is None:
             raise self._unknown(f"subject {quote(subject)} has no version {ref.version}")
@@ -110,46 +118,34 @@ class Chooser:
         if not is_key or ref.strategy is not None:
             subject = await self._subject(ref, None)
         nothing_named = ref.format is None and ref.subject is None and ref.message is None
-        configured = Format(settings.value_format.upper()) if settings.value_format else None
         max_age = 0 if fresh else settings.key_latest_max_age if is_key else settings.latest_max_age
-        may_be_schemaless = not is_key and nothing_named and configured in SCHEMALESS
+        may_be_schemaless = nothing_named and (is_key or self._configured in SCHEMALESS)
+        latest = partial(self._cache.latest, self._topic, subject)
         # Having no subject is the usual state of such a topic, so it must not cost a call per request.
-        if may_be_schemaless and await self._cache.latest(self._topic, subject, EXISTENCE_MAX_AGE) is None:
-            return configured
+        if may_be_schemaless and not is_key and await latest(EXISTENCE_MAX_AGE) is None:
+            return self._configured
         self.max_age = max_age
-        schema = await self._cache.latest(self._topic, subject, max_age)
-        if schema is not None:
+        if (schema := await latest(max_age)) or may_be_schemaless:
+            return schema or self._configured
+        if max_age and (schema := await latest(0)):  # it may just have been registered
             return schema
-        if nothing_named and is_key:
-            return self._plain_key()
-        if may_be_schemaless:
-            return configured
-        if max_age and (schema := await self._cache.latest(self._topic, subject, 0)):  # just registered
-            return schema
-        advice = "register a schema under it"
-        if not is_key:
-            advice += (
-                ', or send schemaless with "valueFormat": "json" (or string, or binary; in Confluent '
-                'v3, "type") '
-                f"or the setting {self._setting('value_format')}"
-            )
-        raise self._unknown(f"subject {quote(subject)} has no schema", advice)
+        problem, remedy = f"subject {quote(subject)} has no schema", "register a schema under it"
+        if is_key:
+            raise self._unknown(problem, remedy)
+        remedy += f", or choose json, string or binary with {self._setting('value_format')}"
+        raise self._unknown(problem, remedy, Option.VALUE_FORMAT)
 
     async def _by_text(self, ref: SchemaRef, text: str, register: bool) -> Schema:
-        framing = self._settings.framing
         sent = Schema(ref.format or await self._format_of_text(ref), text)
         await self._compiler.codec(sent, self._rules)  # bad text is refused as such, not as unknown
-        if sent.format is Format.AVRO and framing in ("fingerprint", "embedded"):
+        if (avro := await self.single_object(sent)) and (avro.in_folder or self.framing.avro_only):
             return sent
-        may_embed = sent.format is Format.AVRO and framing == "auto"
-        if may_embed and await self._compiler.in_folder(sent):
-            return sent
+        may_embed = self.framing.can_name(sent)
         subject = await self._subject(ref, sent)
         pin = SchemaRef(format=sent.format, subject=subject, text=text)
+        register &= self._settings.auto_register
         try:
-            schema = await self._cache.pinned(
-                pin, need_id=True, register=register and self._settings.auto_register
-            )
+            schema = await self._cache.pinned(pin, usable=self.framing.can_name, register=register)
         except Unavailable:
             if may_embed:
                 return sent
@@ -163,21 +159,16 @@ class Chooser:
         return schema or sent
 
     async def _format_of_text(self, ref: SchemaRef) -> Format:
-        configured = self._settings.value_format
-        if self._side == "value" and configured and Format(configured.upper()) not in SCHEMALESS:
-            return Format(configured.upper())
-        if self._settings.framing != "confluent":
+        if self._configured and self._configured not in SCHEMALESS:
+            return self._configured
+        if self.framing.uses_single_object:
             return Format.AVRO
         subject = ref.subject or self._own_subject or ""
         for max_age in (EXISTENCE_MAX_AGE, 0):  # ask again before refusing, in case it was just registered
             if latest := await self._cache.latest(self._topic, subject, max_age):
                 return latest.format
-        raise Refused(
-            f"the {self._side} schema's text needs {self._side}Format: avro, jsonschema or protobuf"
-        )
-
-    def _plain_key(self) -> Format | None:
-        return Format(self._settings.key_format.upper()) if self._settings.key_format else None
+        option = Option.KEY_FORMAT if self._side == "key" else Option.VALUE_FORMAT
+        raise Refused(f"say if the {self._side} schema's text is avro, jsonschema or protobuf", option=option)
 
     def _strategy(self, ref: SchemaRef) -> str:
         return ref.strategy or self._settings.strategy(self._side)
@@ -191,16 +182,16 @@ class Chooser:
         if name is None:
             lacks = "this schema has no name" if schema else "the request names no schema id or text"
             raise Refused(
-                f"the {self._side} subject comes from the record's name ({strategy}), but {lacks}; "
-                "name the subject in the request"
+                f"the {self._side} subject comes from the record's name ({strategy}), but {lacks}",
+                remedy="name the subject in the request",
             )
         return name if strategy == "record_name" else f"{self._topic}-{name}"
 
-    def _unknown(self, problem: str, advice: str = "") -> Refused:
-        advice = advice or f"GET /producers/{self._topic} shows the topic's schemas"
+    def _unknown(self, problem: str, remedy: str = "", option: Option | None = None) -> Refused:
+        remedy = remedy or f"GET /producers/{self._topic} shows the topic's schemas"
         if self._cache.registry is None:
             problem += " in the schema folder, and no registry is configured (--registry)"
-        return Refused(f"{self._side} schema: {problem}; {advice}", Cause.UNKNOWN_SCHEMA)
+        return Refused(f"{self._side} schema: {problem}", Cause.UNKNOWN_SCHEMA, remedy=remedy, option=option)
 
     def _setting(self, name: str) -> str:
         return f"topics.{self._topic}.{name}"

@@ -25,9 +25,8 @@ def compile_all(folder: SchemaFolder) -> None:
         try:
             codec.for_format(schema.format).compile_codec(schema, Rules())
         except BadSchema as error:
-            if not any(
-                schema == to for other in folder for _, to in other.references
-            ):  # it may only lend types
+            # One that is referred to may only lend its types.
+            if not any(schema == to for other in folder for _, to in other.references):
                 raise ConfigError(f"{file_name(schema)} in the schema folder: {error.message}") from None
 
 

@@ -4,11 +4,10 @@ import asyncio
 
 from msgspec import Struct
 
-from sidecar import framing
 from sidecar.codec import schemaless
 from sidecar.config import Settings
 from sidecar.core import SCHEMALESS, BytesEncoding, Codec, Format, Rules, Schema, SchemaRef, Side
-from sidecar.errors import Cause, Refused, quote
+from sidecar.errors import Refused
 from sidecar.schemas.cache import SchemaCache
 from sidecar.serializers.choice import Chooser
 from sidecar.serializers.compiled import Compiler
@@ -54,7 +53,7 @@ class Writers:
         choice = await chooser.choose(ref, fresh=fresh, register=register)
         format = choice.format if isinstance(choice, Schema) else choice
         if ref.message is not None and format not in (Format.PROTOBUF, Format.PROTOBUF_NATIVE):
-            raise Refused(f"{side}Message picks a Protobuf message, but the {side} is not Protobuf")
+            raise Refused(f"the request names a Protobuf message for the {side}, which is not Protobuf")
         if not isinstance(choice, Schema):
             writer = Writer(schemaless.codec_for(choice, side))
         elif choice.format in SCHEMALESS:
@@ -62,7 +61,8 @@ class Writers:
         else:
             writer = Writer(await self._compiler.codec(choice, rules), schema=choice)
             if chooser.framed and not chooser.unregistered:
-                await self._frame(writer, choice, topic, side)
+                avro = await chooser.single_object(choice)
+                writer.prefix, writer.header = chooser.framing.write(choice, writer.codec, avro, side)
         writer.aged = bool(chooser.max_age)
         writer.unregistered = chooser.unregistered
         self.recent.pop(question, None)
@@ -76,34 +76,3 @@ class Writers:
         self._cache.memory.forget()
         self._compiler.flush()
         self.recent.clear()
-
-    async def _frame(self, writer: Writer, schema: Schema, topic: str, side: Side) -> None:
-        wanted = self._settings.topic(topic).framing
-        setting = f"topics.{topic}.framing is {wanted}"
-        if schema.format is Format.AVRO and wanted != "confluent":
-            single_object = await self._compiler.single_object(schema)
-            in_folder = await self._compiler.in_folder(schema)
-            if wanted == "fingerprint" and not in_folder:
-                raise Refused(
-                    f"{side} schema: {setting}, so readers need this schema in the schema folder, "
-                    "which lacks it; "
-                    "add it there, or set the framing to auto",
-                    Cause.UNKNOWN_SCHEMA,
-                )
-            by_fingerprint = in_folder and wanted != "embedded"
-            if by_fingerprint or wanted == "embedded" or schema.id is None:
-                writer.prefix = single_object.prefix
-                writer.header = (
-                    None if by_fingerprint else (framing.SCHEMA_HEADERS[side], single_object.embedded)
-                )
-                return
-        elif wanted in ("fingerprint", "embedded"):
-            raise Refused(f"{side} schema: {setting}, which is for Avro only, but this is {schema.format}")
-        if schema.id is None:
-            raise Refused(
-                f"{side} schema: Confluent framing needs an id, and version {schema.version} of "
-                f"{quote(schema.subject or '')} is only in the schema folder, without one; register it, put "
-                f"the id in its file name (.id13.avsc), or set topics.{topic}.framing to fingerprint",
-                Cause.UNKNOWN_SCHEMA,
-            )
-        writer.prefix = framing.confluent_prefix(schema.id, writer.codec.message_indexes)

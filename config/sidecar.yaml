@@ -103,15 +103,15 @@ management:                          # a second listener, for probes and metrics
   host: 0.0.0.0
 
 limits:
-  max_memory_bytes: 209715200
+  max_memory_bytes: 209715200        # of the whole process; raise it for more connections, or more in flight
   max_body_bytes: 16777216
   max_records: 10000
   max_elements: 500000
   max_schema_bytes: 1048576
   max_connections: 2048
-  max_requests_in_flight: 2000
-  max_records_in_flight: 40000
-  max_bytes_in_flight: 41943040
+  # max_requests_in_flight: 2000     # these three shorten the queue, which memory alone bounds by default
+  # max_records_in_flight: 40000
+  # max_bytes_in_flight: 41943040
   body_timeout: 30
   idle_timeout: 120
   max_cached_schemas: 1000

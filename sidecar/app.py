@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from sidecar.backends import Backend
 from sidecar.config import Settings
+from sidecar.logs import stop_waiting_for_logs
 from sidecar.pipeline.produce import Pipeline
 from sidecar.process import tune_for_serving
 from sidecar.schemas.cache import SchemaCache
@@ -37,6 +38,7 @@ def open_backend(settings: Settings) -> Backend:
 async def running(backend: Backend, folder: SchemaFolder) -> AsyncIterator[tuple[Pipeline, str]]:
     """Serves while the block runs, giving it the pipeline and the URL, then finishes what was accepted."""
     settings, broker = backend.settings, backend.broker
+    stop_waiting_for_logs()
     async with AsyncExitStack() as parts:
         await broker.start()
         parts.push_async_callback(broker.close)
@@ -48,18 +50,14 @@ async def running(backend: Backend, folder: SchemaFolder) -> AsyncIterator[tuple
         if registry is not None:
             parts.push_async_callback(registry.close)
             await folder_check.require_agreement(folder, registry)
-        pipeline = Pipeline(
-            settings,
-            SchemaCache(registry, folder, settings.limits.max_cached_schemas),
-            broker,
-            backend.chooser,
-        )
+        cache = SchemaCache(registry, folder, settings.limits.max_cached_schemas)
+        pipeline = Pipeline(backend, cache, access.allow_batches)
 
-        listener = Listener(produce_routes(settings, pipeline, access), access, settings.limits)
+        listener = Listener(produce_routes(settings, pipeline, access), access, pipeline.capacity)
         parts.push_async_callback(listener.stop)
         port = listener.start(settings.host, settings.listen_port, tls)
         if settings.management.port is not None:
-            management = Listener(management_routes(pipeline.capacity), access, settings.limits)
+            management = Listener(management_routes(pipeline.capacity), access, pipeline.capacity)
             parts.push_async_callback(management.stop)
             management.start(settings.management.host, settings.management.port)
         parts.push_async_callback(pipeline.capacity.drain, backend.delivery_timeout + DRAIN_GRACE)
@@ -72,5 +70,6 @@ async def until_signalled() -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # reloaders send it, and files are followed without it
     await stop.wait()
     log.info("stopping, once accepted requests are answered")

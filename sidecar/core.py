@@ -4,17 +4,19 @@ Records travel as parallel lists, so each seam is crossed once per request and n
 """
 
 import asyncio
+import math
+import re
 from collections.abc import Callable, Sequence
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Literal, Protocol
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from sidecar.errors import Cause
+from sidecar.errors import Cause, SidecarError
 
 Side = Literal["key", "value"]
-# "assumed_avro" is a route's default, not anyone's choice, so it refuses a decimal that looks like "9.5".
+# "assumed_avro" is a route's default, not anyone's choice, so it refuses every string for a decimal.
 BytesEncoding = Literal["base64", "avro", "assumed_avro"]
 Strategy = Literal["topic_name", "record_name", "topic_record_name"]
 Headers = list[tuple[str, bytes | None]]
@@ -66,6 +68,7 @@ class Schema(Struct, frozen=True, cache_hash=True):
     subject: str | None = None
     version: int | None = None
     id: int | None = None
+    guid: str | None = None
 
     def dependencies(self) -> list[tuple[str, "Schema"]]:
         """Every reference, direct or not, once, each after those that it needs."""
@@ -127,7 +130,7 @@ class Messages(Struct, gc=False):
     independent: bool = False  # a record that the broker refuses does not stop the rest
     keep_trying_for: float = 0  # seconds past the delivery timeout, for the sake of Receipt.eventual
 
-    def only(self, indexes: list[int]) -> "Messages":
+    def only(self, indexes: Sequence[int]) -> "Messages":
         """Those records alone. The size stays as it was, an upper bound."""
         columns = {
             name: getattr(self, name) for name in ("keys", "values", "partitions", "headers", "timestamps")
@@ -182,7 +185,7 @@ class Receipt(Struct, gc=False):
                 behind.add(index)
         return behind
 
-    def absorb(self, indexes: list[int], resent: "Receipt") -> None:
+    def absorb(self, indexes: Sequence[int], resent: "Receipt") -> None:
         """Takes in the receipt for a later sending of those records."""
         for name, blank in (("partitions", -1), ("offsets", -1), ("timestamps", -1), ("message_ids", "")):
             if (theirs := getattr(resent, name)) is not None:
@@ -190,17 +193,35 @@ class Receipt(Struct, gc=False):
                 for index, entry in zip(indexes, theirs, strict=True):
                     ours[index] = entry
                 setattr(self, name, ours)
+        self.stored = resent.stored
         for position, index in enumerate(indexes):
             self.failures.pop(index, None)
             if position in resent.failures:
                 self.failures[index] = resent.failures[position]
 
 
+class Stage(Enum):
+    """How far a batch's records got."""
+
+    TRIED = auto()  # encoded and checked, and no more: a dry run
+    ACCEPTED = auto()  # on their way, and the caller does not wait
+    WRITTEN = auto()  # but for the receipt's failures
+
+
 class Outcome(Struct, gc=False):
     """What a dialect needs to answer for one batch."""
 
     messages: Messages
-    receipt: Receipt | None  # None after a dry run, or when the caller does not wait
+    refused: dict[int, SidecarError]  # where records fail one by one: those that the broker was not given
+    receipt: Receipt | None = None  # once they are written
+    stage: Stage = Stage.TRIED
+
+
+class Caller(Struct, frozen=True):
+    name: str = ""  # keeps one caller's idempotency keys, rates and share of memory from another's
+    expires_at: float = math.inf  # epoch seconds; a stream that outlasts it must end
+    topics: re.Pattern[str] | None = None  # None: all of them
+    admin: bool = False
 
 
 class Reply(Struct, gc=False):
@@ -219,13 +240,6 @@ class Partition(Struct):
 class TopicDetails(Struct):
     partitions: list[Partition]
     configs: dict[str, str | None]  # empty if we may not read them
-
-
-class Dialect(Protocol):
-    def parse(self, params: dict[str, str], content_type: str, body: bytes) -> list[Batch]:
-        """`params` are the route's path parameters."""
-
-    def reply(self, outcomes: list[Outcome]) -> Reply: ...
 
 
 class Codec(Protocol):

@@ -51,6 +51,7 @@ _TRANSIENT = {
     Cause.UNAVAILABLE,
     Cause.OUTCOME_UNKNOWN,
 }
+OUTAGES = Cause.UNAVAILABLE, Cause.BROKER_AUTHENTICATION
 
 
 class Option(Enum):

@@ -6,6 +6,9 @@ from datetime import UTC, datetime
 
 import orjson
 
+from sidecar import metrics
+from sidecar.output import STANDARD_ERROR, Output
+
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -46,8 +49,28 @@ def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+class _Unwaiting(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._output = Output(STANDARD_ERROR, metrics.log_lines_dropped)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._output.write(f"{self.format(record)}\n".encode())
+        except Exception:  # a log call must never fail its caller
+            metrics.log_lines_dropped[()] += 1
+
+
 def log_as_json(level: str = "info") -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("sidecar").setLevel(level.upper())
+
+
+def stop_waiting_for_logs() -> None:
+    """For a server, which must go on answering when its log collector stalls."""
+    handler = _Unwaiting()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)

@@ -30,13 +30,16 @@ def gauge(name: str, help: str, read: Callable[[], float]) -> None:
 
 requests = counter("requests", "HTTP requests answered.", "route", "status")
 records = counter("records", "Records given to the broker, by what became of them.", "topic", "outcome")
-records_resent = counter("records_resent", "Records sent again after falling with another request's.")
+records_resent = counter(
+    "records_resent", "Records sent again after another request's record got their batch refused."
+)
 cache_lookups = counter("schema_cache_lookups", "Schema choices, by whether they waited.", "result")
 registry_calls = counter("registry_calls", "Calls to the schema registry.", "outcome")
 latest_fallbacks = counter("latest_fallbacks", "Times an outage made an older schema stand in for latest.")
 broker_errors = counter("broker_errors", "Connection and producer errors.", "error")
 idempotent_replays = counter("idempotent_replays", "Retries answered from an earlier attempt.")
 audit_dropped = counter("audit_dropped", "Audit records that could not be written.")
+log_lines_dropped = counter("log_lines_dropped", "Log lines that standard error did not take.")
 background_failures = counter("background_failures", "Faults in work that no request waits for.")
 
 _LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)

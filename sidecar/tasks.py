@@ -26,7 +26,7 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 def _finished(task: asyncio.Task[Any]) -> None:
     _running.discard(task)
     if not task.cancelled() and (error := task.exception()) and not isinstance(error, SidecarError):
-        _report(error)
+        report_failure(error)
 
 
 def repeat(seconds: float, step: Callable[[], Awaitable[object] | None]) -> asyncio.Task[None]:
@@ -39,12 +39,12 @@ def repeat(seconds: float, step: Callable[[], Awaitable[object] | None]) -> asyn
                 if (pending := step()) is not None:
                     await pending
             except Exception as error:
-                _report(error)
+                report_failure(error)
 
     return spawn(run())
 
 
-def _report(error: BaseException) -> None:
+def report_failure(error: BaseException) -> None:
     metrics.background_failures[()] += 1
     log.error("a background task failed", exc_info=error)
 

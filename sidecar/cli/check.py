@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sidecar import app
 from sidecar.backends import Backend
 from sidecar.cli.options import SERVICES, with_settings
-from sidecar.cli.terminal import quieten_logs, reason
+from sidecar.cli.terminal import quieten_logs
 from sidecar.config import Settings
 from sidecar.core import SCHEMALESS, Format, Registry, SchemaRef, Side
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, quote
@@ -80,7 +80,7 @@ class Checks:
         try:
             yield
         except (ConfigError, SidecarError) as error:
-            self._say("FAIL", about, reason(error))
+            self._say("FAIL", about, str(error))
 
     async def _configuration(self, backend: Backend) -> None:
         settings = self._settings

@@ -15,15 +15,15 @@ import uvloop
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
-from sidecar import app
+from sidecar import app, metrics
 from sidecar.backends.kafka.backend import KafkaBackend
-from sidecar.cli.terminal import print_bytes
 from sidecar.config import KafkaSettings, Settings
 from sidecar.config.access import TlsSettings
-from sidecar.core import Messages, Receipt
+from sidecar.core import Caller, Messages, Receipt
 from sidecar.decoder import Decoder
 from sidecar.decoder.lines import Lines
 from sidecar.logs import log_as_json
+from sidecar.output import STANDARD_OUTPUT, Output
 from sidecar.schemas.folder import SchemaFolder, load_folder, save_schemas
 from sidecar.stored import Stored
 
@@ -58,14 +58,15 @@ def command(port: int | None, schemas: str | None, tls: bool) -> None:
 async def _serve(settings: Settings, *, examples: bool) -> None:
     folder = load_folder(settings.schemas)
     async with app.running(KafkaBackend(settings, embedded=True), folder) as (pipeline, url):
-        pipeline.observers.append(partial(_show, Lines(Decoder(schemas=folder))))
+        output = Output(STANDARD_OUTPUT, metrics.log_lines_dropped)
+        pipeline.observers.others.append(partial(_show, output, Lines(Decoder(schemas=folder))))
         click.echo(_welcome(settings, folder, url.replace("127.0.0.1", "localhost"), examples))
         await app.until_signalled()
 
 
-def _show(lines: Lines, messages: Messages, receipt: Receipt) -> None:
+def _show(output: Output, lines: Lines, messages: Messages, receipt: Receipt, caller: Caller) -> None:
     now = time.time_ns() // 1_000_000  # the embedded cluster's reports carry no real time
-    landed = (
+    written = (
         Stored(
             messages.topic,
             receipt.partitions[index],
@@ -78,7 +79,7 @@ def _show(lines: Lines, messages: Messages, receipt: Receipt) -> None:
         for index, value in enumerate(messages.values)
         if index not in receipt.failures
     )
-    print_bytes(b"".join(map(lines.of, landed)))
+    output.write(b"".join(map(lines.of, written)))
 
 
 def _welcome(settings: Settings, folder: SchemaFolder, url: str, examples: bool) -> str:

@@ -6,11 +6,10 @@ import click
 
 from sidecar import app
 from sidecar.cli.options import SERVICES, with_settings
-from sidecar.cli.terminal import print_bytes, quieten_logs, reason
+from sidecar.cli.terminal import print_bytes, quieten_logs
 from sidecar.config import Settings
 from sidecar.decoder import Decoder
 from sidecar.decoder.lines import Lines
-from sidecar.errors import SidecarError
 from sidecar.stored import Span, Stored
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
@@ -59,8 +58,6 @@ def command(
         span = Span(partition, offset, from_end, follow or from_end)
         with closing(backend.read_topic(topic, span, by_schema=value_format is None)) as read:
             _print(read, lines, count)
-    except SidecarError as error:
-        raise click.ClickException(reason(error)) from None
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 

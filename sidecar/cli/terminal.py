@@ -5,18 +5,12 @@ import os
 import sys
 
 from sidecar.config import Settings
-from sidecar.errors import ConfigError, SidecarError
 
 
 def quieten_logs(settings: Settings) -> None:
     """These commands say what went wrong themselves, and the log would only repeat it."""
     if settings.log_level != "debug":
         logging.getLogger("sidecar").setLevel(logging.CRITICAL)
-
-
-def reason(error: ConfigError | SidecarError) -> str:
-    """Without the assurance that is meant for someone who sent records."""
-    return str(error).replace(", and nothing was written", "")
 
 
 def print_bytes(content: bytes) -> bool:

@@ -1,1 +1,28 @@
-"""The protocols that callers speak: a body to Batches, and Outcomes to a reply."""
+"""The protocols that callers speak: a request to Batches, and Outcomes or an error to a reply."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from sidecar.core import Batch, Outcome, Reply
+from sidecar.errors import SidecarError
+
+
+class Call(Struct, gc=False):
+    """An HTTP request, as a dialect sees it."""
+
+    params: dict[str, str]  # from the route's path
+    query: dict[str, str]
+    headers: Mapping[str, str]  # by name in any case
+    body: bytes
+    require_memory: Callable[[int], None]  # raises unless that many bytes may be spent on reading the body
+
+
+class Dialect(Protocol):
+    def parse(self, call: Call) -> list[Batch]: ...
+
+    def reply(self, outcomes: list[Outcome]) -> Reply:
+        """Given an outcome for each batch."""
+
+    def refuse(self, error: SidecarError) -> Reply: ...

@@ -5,7 +5,20 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from sidecar.core import ABSENT, NULL, SCHEMALESS, Batch, Format, Outcome, Receipt, Reply, SchemaRef, Side
+from sidecar.core import (
+    ABSENT,
+    NULL,
+    SCHEMALESS,
+    Batch,
+    Format,
+    Outcome,
+    Receipt,
+    Reply,
+    SchemaRef,
+    Side,
+    Stage,
+)
+from sidecar.dialects import Call
 from sidecar.dialects.envelope import (
     EnvelopeReader,
     Int31,
@@ -71,13 +84,23 @@ class Position(Struct, gc=False):
     error: None = None
 
 
+def refuse(error: SidecarError) -> Reply:
+    status, code = status_and_code(error)
+    # Confluent turns a wrong content type away before it has chosen its own.
+    reply_type = "application/json" if error.cause is Cause.WRONG_MEDIA_TYPE else REPLY_TYPE
+    return Reply(status, _encode({"error_code": code, "message": error.message}), reply_type)
+
+
 class Produce:
+    refuse = staticmethod(refuse)
+
     def __init__(self, max_records: int) -> None:
         self._reader = EnvelopeReader(ProduceRequest, max_records)
 
-    def parse(self, params: dict[str, str], content_type: str, body: bytes) -> list[Batch]:
+    def parse(self, call: Call) -> list[Batch]:
+        params, body, content_type = call.params, call.body, call.headers.get("Content-Type", "")
         format = _FORMATS.get(content_type) or _read_content_type(content_type)
-        request = self._reader.read(body)
+        request = self._reader.read(body, call.require_memory)
         records = request.records or []
         self._reader.check_count(len(records))
         keys: list[Raw] = []
@@ -100,6 +123,8 @@ class Produce:
         return [batch]
 
     def reply(self, outcomes: list[Outcome]) -> Reply:
+        if outcomes[0].stage is Stage.ACCEPTED:  # Strimzi's async=true
+            return _QUEUED
         messages, receipt = outcomes[0].messages, outcomes[0].receipt
         key_schema, value_schema = messages.key_schema, messages.value_schema
         answer: dict[str, Any] = {
@@ -119,21 +144,6 @@ class Produce:
         return Reply(status, _encode(answer), REPLY_TYPE)
 
 
-class ProduceAsync(Produce):
-    """Strimzi's `async=true`. A failure that is known before the answer is still told."""
-
-    def reply(self, outcomes: list[Outcome]) -> Reply:
-        receipt = outcomes[0].receipt
-        return super().reply(outcomes) if receipt and receipt.failures else _QUEUED
-
-
-def refuse(error: SidecarError) -> Reply:
-    status, code = status_and_code(error)
-    # Confluent turns a wrong content type away before it has chosen its own.
-    reply_type = "application/json" if error.cause is Cause.WRONG_MEDIA_TYPE else REPLY_TYPE
-    return Reply(status, _encode({"error_code": code, "message": error.message}), reply_type)
-
-
 def status_and_code(error: SidecarError) -> tuple[int, int]:
     if isinstance(error, Unprocessable):
         return 422, error.code
@@ -145,7 +155,9 @@ def status_and_code(error: SidecarError) -> tuple[int, int]:
 def read_partition(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 10):
         raise Refused(
-            f"there is no partition {quote(text)}; partitions are numbered from 0", Cause.UNKNOWN_PARTITION
+            f"there is no partition {quote(text)}",
+            Cause.UNKNOWN_PARTITION,
+            remedy="partitions are numbered from 0",
         )
     return int(text)
 
@@ -171,8 +183,9 @@ def _ref(side: Side, format: Format, id: int | None, raw_text: Raw, items: list[
     nulls = items.count(NULL)
     if nulls < len(items) and nulls + items.count(ABSENT) < len(items):
         raise Unprocessable(
-            f"the request has {side}s but no schema for them; add {side}_schema_id or {side}_schema",
+            f"the request has {side}s but no schema for them",
             _NO_SCHEMA_CODES[side],
+            remedy=f"add {side}_schema_id or {side}_schema",
         )
     return _BARE_REFS[format]
 
@@ -182,8 +195,9 @@ def _require_strings(side: Side, items: list[Raw]) -> None:
     for index, item in enumerate(items):
         if bytes(item)[:1] not in b'"n':
             raise Unprocessable(
-                f"records[{index}].{side}: the text format takes only strings; put it in quotes, or send "
-                "it as application/vnd.kafka.json.v2+json"
+                "the text format takes only strings",
+                remedy="put it in quotes, or send it as application/vnd.kafka.json.v2+json",
+                path=("records", index, side),
             )
 
 

@@ -8,18 +8,28 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from sidecar.core import Batch, Failure, Format, Outcome, Receipt, Reply, Schema, SchemaRef
+from sidecar.core import Batch, Failure, Format, Outcome, Receipt, Reply, Schema, SchemaRef, Stage
 from sidecar.dialects import confluent_v2
+from sidecar.dialects.confluent_v3 import Records
 from sidecar.dialects.results import error_code, outcome_name
 from sidecar.dialects.statuses import STATUSES, combined_status
-from sidecar.errors import Cause, RefusedRecord, SidecarError, sentence
-from sidecar.pipeline.independent import Group
+from sidecar.errors import OUTAGES, Cause, Option, Path, SidecarError, sentence
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TYPES: dict[Format | None, Format] = {Format.AVRO_JSON: Format.JSON, Format.PROTOBUF_NATIVE: Format.PROTOBUF}
 _NOTHING_NAMED = SchemaRef()
 _NULL_SIZE = -1  # as Kafka's Java producer gives it
 _SIZES_KEPT = 512
+_PATHS: dict[str | int, Path] = {
+    "key": ("key", "data"),
+    "value": ("value", "data"),
+    "partition": ("partition_id",),
+}
+_FIELDS: dict[Option | None, str] = {
+    Option.KEY_FORMAT: 'a record names it in its key\'s "type"',
+    Option.VALUE_FORMAT: 'a record names it in its value\'s "type"',
+    Option.VALUE_VERSION: 'a record names it in its value\'s "schema_version"',
+}
 
 _encoder = msgspec.json.Encoder()
 
@@ -43,44 +53,85 @@ class Failed(Struct, omit_defaults=True, gc=False):
     outcome: str | None = None  # for a record that reached the broker's client
 
 
-class OneRecord:
-    """The dialect of one request, whose body has proved to be a single record."""
+class Reports:
+    """The replies for some records. Each method takes the outcomes of their batches."""
 
-    def __init__(self, cluster_id: str, group: Group) -> None:
-        self._cluster_id = cluster_id
-        self._group = group
+    def __init__(self, cluster_id: str, records: Records) -> None:
+        self._names = Raw(_encoder.encode(cluster_id)), Raw(_encoder.encode(records.topic))
+        self._records = records
 
-    def parse(self, params: dict[str, str], content_type: str, body: bytes) -> list[Batch]:
-        if self._group.errors:
-            raise self._group.errors[0]
-        return [self._group.parts[0].batch]
+    def of_one(self, outcomes: list[Outcome]) -> Reply:
+        [outcome], [report] = outcomes, self._all(outcomes)
+        if isinstance(report, Failed):
+            assert outcome.receipt is not None
+            return Reply(_status(report, combined_status([outcome.receipt])), _lines([report]))
+        return Reply(
+            200, _lines([_fields(report) | {"dryRun": True} if outcome.stage is Stage.TRIED else report])
+        )
 
-    def reply(self, outcomes: list[Outcome]) -> Reply:
-        group, receipt = self._group, outcomes[0].receipt
-        if receipt and receipt.failures:
-            report = _failed(receipt.failures[0])
-            return Reply(_status(report, combined_status([receipt])), _lines([report]))
-        group.encoded = [(group.parts[0], outcomes[0].messages)]
-        reports = _reports(self._cluster_id, group, receipt or Receipt([-1], [-1], {}))
-        if receipt is None:
-            return Reply(200, _lines([_fields(reports[0]) | {"dryRun": True}]))
-        return Reply(200, _lines(reports))
+    def of_stream(self, outcomes: list[Outcome]) -> Reply:
+        return Reply(200, _lines(self._all(outcomes)))
+
+    def of_refused_group(self, error: SidecarError) -> Reply:
+        records = self._records
+        count = len(records.errors) + sum(len(batch.values) for batch in records.batches)
+        return Reply(200, _lines([_refused(records.errors.get(at, error)) for at in range(count)]))
+
+    def of_entries(self, ids: list[str], outcomes: list[Outcome]) -> Reply:
+        successes, failures = [], []
+        for id, report in zip(ids, self._all(outcomes), strict=True):
+            entry = {"id": id} | _fields(report)
+            if isinstance(report, Written):
+                del entry["error_code"]
+                successes.append(entry)
+            else:
+                failures.append(entry)
+        return Reply(207, _encoder.encode({"successes": successes, "failures": failures}))
+
+    def _all(self, outcomes: list[Outcome]) -> list[Written | Failed]:
+        reports: list[Written | Failed] = []
+        for batch, outcome in zip(self._records.batches, outcomes, strict=True):
+            reports += self._of_batch(batch, outcome)
+        for at, error in sorted(self._records.errors.items()):
+            reports.insert(at, _refused(error))
+        return reports
+
+    def _of_batch(self, batch: Batch, outcome: Outcome) -> list[Written | Failed]:
+        sent, receipt = outcome.messages, outcome.receipt or Receipt([-1], [-1], {})
+        times = batch.timestamps or []
+        if receipt.timestamps:
+            times = [
+                own if theirs < 0 else theirs for theirs, own in zip(receipt.timestamps, times, strict=True)
+            ]
+        spelled = {time: _spell_time(time or 0) for time in set(times)}
+        reports: list[Written | Failed] = list(
+            map(
+                Written,
+                repeat(200),
+                *map(repeat, self._names),
+                receipt.partitions,
+                receipt.offsets,
+                map(spelled.__getitem__, times),
+                _described(batch.key_ref, sent.key_schema, sent.keys),
+                _described(batch.value_ref, sent.value_schema, sent.values),
+                receipt.message_ids or repeat(None),
+                repeat(receipt.stored),
+            )
+        )
+        for at, failure in receipt.failures.items():
+            reports[at] = _failed(failure)
+        for at, error in outcome.refused.items():
+            reports[at] = _refused(error)
+        return reports
 
 
-def stream_reports(cluster_id: str, group: Group, receipt: Receipt) -> bytes:
-    return _lines(_reports(cluster_id, group, receipt))
-
-
-def batch_reply(cluster_id: str, ids: list[str], group: Group, receipt: Receipt) -> Reply:
-    successes, failures = [], []
-    for id, report in zip(ids, _reports(cluster_id, group, receipt), strict=True):
-        entry = {"id": id} | _fields(report)
-        if isinstance(report, Written):
-            del entry["error_code"]
-            successes.append(entry)
-        else:
-            failures.append(entry)
-    return Reply(207, _encoder.encode({"successes": successes, "failures": failures}))
+def end_of_stream(error: SidecarError) -> bytes:
+    note = (
+        ""
+        if error.cause is Cause.INTERNAL
+        else "the stream ends here, and no record from here on was written"
+    )
+    return _lines([_refused(error, note)])
 
 
 def refuse(error: SidecarError) -> Reply:
@@ -93,38 +144,6 @@ def refuse_request(error: SidecarError) -> Reply:
     """For the other v3 routes, whose codes are those of v2."""
     reply = confluent_v2.refuse(error)
     return Reply(reply.status, reply.body)
-
-
-def _reports(cluster_id: str, group: Group, receipt: Receipt) -> list[Written | Failed]:
-    encoded = group.encoded
-    times = group.woven([messages.timestamps for _, messages in encoded], None)
-    if receipt.timestamps:
-        times = [
-            theirs if theirs >= 0 else ours for theirs, ours in zip(receipt.timestamps, times, strict=True)
-        ]
-    spelled = {time: _spell_time(time or 0) for time in set(times)}
-    keys = [_described(part.batch.key_ref, sent.key_schema, sent.keys) for part, sent in encoded]
-    values = [_described(part.batch.value_ref, sent.value_schema, sent.values) for part, sent in encoded]
-    reports: list[Written | Failed] = list(
-        map(
-            Written,
-            repeat(200),
-            repeat(Raw(_encoder.encode(cluster_id))),
-            repeat(Raw(_encoder.encode(group.topic))),
-            receipt.partitions,
-            receipt.offsets,
-            map(spelled.__getitem__, times),
-            group.woven(keys, None),
-            group.woven(values, None),
-            receipt.message_ids or repeat(None),
-            repeat(receipt.stored),
-        )
-    )
-    for place, failure in receipt.failures.items():
-        reports[place] = _failed(failure)
-    for place, error in group.errors.items():
-        reports[place] = _refused(error)
-    return reports
 
 
 def _described(ref: SchemaRef, schema: Schema | None, payloads: list[bytes | None]) -> list[Raw | None]:
@@ -177,14 +196,14 @@ def _spell_time(milliseconds: int) -> Raw:
     return Raw(f'"{text.removesuffix("+00:00")}Z"'.encode())
 
 
-def _refused(error: SidecarError) -> Failed:
-    if error.cause is Cause.UNAVAILABLE:
-        return _failed(Failure(error.cause, error.message))
-    message = error.message
-    if isinstance(error, RefusedRecord):
-        field, *rest = error.path or ("",)
-        path = {"key": ("key", "data"), "value": ("value", "data"), "partition": ("partition_id",), "": ()}
-        message = sentence((*path.get(str(field), (field,)), *rest), error.problem, error.remedy)
+def _refused(error: SidecarError, note: str = "") -> Failed:
+    """A report is of one record, so its paths start there."""
+    path = error.path
+    if error.index is not None and path:
+        path = (*_PATHS.get(path[0], path[:1]), *path[1:])
+    message = sentence(path, error.problem, error.remedy, _FIELDS.get(error.option, ""), note)
+    if error.cause in OUTAGES:
+        return _failed(Failure(error.cause, message))
     status, code = confluent_v2.status_and_code(error)
     if status == 422 and code != 422:
         return Failed(422, f"Error: {code} : {message}")

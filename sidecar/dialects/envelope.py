@@ -1,18 +1,19 @@
 """Reading a request's JSON envelope, the same way for every dialect."""
 
 import re
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, utf_8_decode
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import count
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
-from msgspec import Meta, inspect
+from msgspec import Meta, Raw, inspect
 
+from sidecar.codec.times import likely_unit
 from sidecar.codec.values import read_base64
-from sidecar.core import Format
-from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord, quote, suggest
+from sidecar.core import NULL, Format
+from sidecar.errors import Cause, InvalidValue, Path, Refused, RefusedRecord, quote, suggest
 from sidecar.framing import RESERVED_HEADERS
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ for _number, _format in enumerate(_REQUEST_FORMATS):
     _FORMATS |= dict.fromkeys((_number, str(_number), _format.value, _format.lower()), _format)
 
 _WHERE = re.compile(r"(.*) - at `\$\.?(.*)`", re.S)
+_STEP = re.compile(r"\[(\d{1,9})\]|(\w+)")
 _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.S)
 _BYTE = re.compile(r"\(byte (\d+)\)")
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|.)", re.I | re.S)
@@ -46,81 +48,104 @@ _TYPE_NAMES = {
     "object": "an object",
     "array": "an array",
 }
-_COUNT_FIRST_BYTES = 256 * 1024
+SURVEYED_BYTES = 256 * 1024  # whatever a smaller body holds fits in what the process keeps spare
+_PARSED_HEADER_BYTES = 230
+_CHECKED_PIECE_BYTES = 256 * 1024
 
 
 class Unprocessable(Refused):
     """Well-formed JSON that Confluent tells from other bad input, with a 422 and this code."""
 
-    def __init__(self, message: str, code: int = 422, *, remedy: str = "") -> None:
-        super().__init__(message, remedy=remedy)
+    def __init__(self, problem: str, code: int = 422, *, remedy: str = "", path: Path = ()) -> None:
+        super().__init__(problem, remedy=remedy, path=path)
         self.code = code
 
 
 class EnvelopeReader(Generic[T]):
     """Keys and values stay unparsed, since a number's type depends on the schema."""
 
-    def __init__(self, envelope: type[T], max_records: int) -> None:
+    def __init__(self, envelope: type[T], max_records: int, whole: str = "the request") -> None:
         self.max_records = max_records
+        self._whole = whole
         # A stream can make the same mistake in every record, and finding the nearest name is slow.
         self._advice = lru_cache(64)(partial(_advice, inspect.type_info(envelope)))
         self._decode = msgspec.json.Decoder(envelope, strict=False).decode
 
-    def read(self, body: bytes) -> T:
+    def read(self, body: bytes, require_memory: Callable[[int], None]) -> T:
         if not body.isascii():
             body = _checked_utf8(body)
         try:
-            if len(body) > _COUNT_FIRST_BYTES and body.count(b"{") > 10 * self.max_records:
-                self._count_records(body)
+            if len(body) > SURVEYED_BYTES:
+                self._survey(body, require_memory)
             return self._decode(body)
         except msgspec.ValidationError as error:
             raise self._refusal(str(error)) from None
         except msgspec.DecodeError as error:
-            raise Refused(_explain_broken_json(body, str(error)), Cause.BAD_JSON) from None
+            problem, remedy = _explain_broken_json(body, str(error))
+            raise Refused(problem, Cause.BAD_JSON, remedy=remedy) from None
         except RecursionError:
             raise Refused("the JSON is nested too deeply", Cause.BAD_JSON) from None
 
     def check_count(self, records: int) -> None:
         if not records:
-            raise Unprocessable("records: there are none; send at least one")
+            raise Unprocessable("there are none", remedy="send at least one", path=("records",))
         if records > self.max_records:
             raise Refused(
-                f"there are over {self.max_records} records (limits.max_records); send fewer in each request",
+                f"there are over {self.max_records} records (limits.max_records)",
                 Cause.TOO_LARGE,
+                remedy="send fewer in each request",
             )
 
-    def _count_records(self, body: bytes) -> None:
-        """Stops at the limit, where decoding would first build millions of empty records."""
-        seen = count(1)
-        namespace = {"__post_init__": lambda _: self.check_count(next(seen) // 2 + 1)}
-        counted: Any = msgspec.defstruct("Counted", [], namespace=namespace)
-        batch: Any = msgspec.defstruct("Batch", [("records", list[counted], None)], namespace=namespace)
-        fields: Any = [
-            ("records", list[counted] | None, None),
-            ("entries", list[counted] | None, None),
-            ("batches", list[batch], None),
-        ]
+    def _survey(self, body: bytes, require_memory: Callable[[int], None]) -> None:
+        """Stops at a limit, where decoding would first build millions of empty records or headers."""
+        may_have_headers = b'"headers"' in body or b"\\u006" in body or b"\\u007" in body  # or in escapes
+        if not may_have_headers and body.count(b"{") <= 10 * self.max_records:
+            return
+        objects = headers = 0
+
+        def count(part: Any) -> None:
+            nonlocal objects, headers
+            objects += 1
+            self.check_count(objects // 2 + 1)
+            if part.headers is not NULL:
+                headers += _count_headers(part.headers)
+
+        def struct(*fields: Any) -> Any:
+            members = [("headers", Raw, NULL), *fields]
+            return msgspec.defstruct("Surveyed", members, namespace={"__post_init__": count})
+
+        record = struct()
+        records = ("records", list[record] | None, None)  # type: ignore[valid-type]
+        batch = struct(records)
+        envelope = struct(records, ("entries", *records[1:]), ("batches", list[batch], None))  # type: ignore[valid-type]
         with suppress(msgspec.ValidationError):  # the real reading says what is wrong
-            msgspec.json.decode(body, type=msgspec.defstruct("Envelope", fields), strict=False)
+            msgspec.json.decode(body, type=envelope, strict=False)
+        require_memory(headers * _PARSED_HEADER_BYTES)
 
     def _refusal(self, message: str) -> Refused:
         located = _WHERE.fullmatch(message)
-        problem, path = located.groups() if located else (message, "")
+        problem, where = located.groups() if located else (message, "")
+        path = tuple(int(index) if index else name for index, name in _STEP.findall(where))
+        subject = "" if path else f"{self._whole}: "
         if unknown := _UNKNOWN_FIELD.fullmatch(problem):
-            advice = self._advice(path, unknown[1][:100])
-            return Unprocessable(f"{path or 'the request'}: unknown field {quote(unknown[1])}", remedy=advice)
+            advice = self._advice(where, unknown[1][:100])
+            return Unprocessable(f"{subject}unknown field {quote(unknown[1])}", remedy=advice, path=path)
         problem = re.sub(r"`([a-z| ]+)`", _spell_types, problem[:200]).replace("Object missing", "missing")
-        return Refused(
-            f"{path.replace('[...]', ' (each value)') or 'the request'}: {problem[0].lower()}{problem[1:]}"
-        )
+        each = " as a value" if where.endswith("[...]") else ""
+        return Refused(f"{subject}{problem[0].lower()}{problem[1:]}{each}", path=path)
 
 
-def read_format(name: str | int | None, field: str) -> Format | None:
+def _count_headers(headers: Raw) -> int:
+    """At least their number, as an object or as a list."""
+    return bytes(headers).count(b",") + 1
+
+
+def read_format(name: str | int | None, *path: str) -> Format | None:
     if name in _FORMATS:
         return _FORMATS[name]
     if isinstance(name, str) and name.lower() in _FORMATS:
         return _FORMATS[name.lower()]
-    raise Refused(f"{field}: expected one of {', '.join(_REQUEST_FORMATS)}, got {quote(str(name))}")
+    raise Refused(f"expected one of {', '.join(_REQUEST_FORMATS)}, got {quote(str(name))}", path=path)
 
 
 def read_schema_text(raw: msgspec.Raw) -> str | None:
@@ -147,8 +172,8 @@ def checked_header_name(name: str, index: int) -> str:
 def base64_header(name: str, value: str | None, index: int) -> tuple[str, bytes | None]:
     try:
         return checked_header_name(name, index), None if value is None else read_base64(value)
-    except InvalidValue as misfit:
-        raise misfit.in_record(index, "headers", name) from None
+    except InvalidValue as invalid:
+        raise invalid.in_record(index, "headers", name) from None
 
 
 def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:
@@ -156,9 +181,11 @@ def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:
     for index, timestamp in enumerate(timestamps):
         if timestamp is not None and not 0 < timestamp <= MAX_TIMESTAMP:
             if timestamp not in (0, -1):
+                unit = likely_unit(timestamp)
                 raise RefusedRecord(
                     index,
-                    f"expected milliseconds since 1970, up to the year 9999, got {str(timestamp)[:30]}",
+                    f"expected milliseconds since 1970, up to the year 9999, got {str(timestamp)[:30]}"
+                    + (f", which looks like {unit}econds" if unit else ""),
                     Cause.BAD_REQUEST,
                     path=("timestamp",),
                 )
@@ -167,35 +194,42 @@ def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:
 
 
 def _checked_utf8(body: bytes) -> bytes:
-    """msgspec does not check the text that it passes over."""
+    """msgspec does not check the text that it passes over. Decoded whole, it could grow fourfold."""
+    done = 0
     try:
-        body.decode()
+        while done < len(body):
+            end = done + _CHECKED_PIECE_BYTES
+            done += utf_8_decode(body[done:end], "strict", end >= len(body))[1]
     except UnicodeDecodeError as error:
         raise Refused(
-            f"the body is not UTF-8 (at byte {error.start}); send JSON as UTF-8, with "
-            "Content-Encoding if it is compressed",
+            f"the body is not UTF-8 (at byte {done + error.start})",
             Cause.BAD_JSON,
+            remedy="send JSON as UTF-8, with Content-Encoding if it is compressed",
         ) from None
     return body.removeprefix(BOM_UTF8)
 
 
-def _explain_broken_json(body: bytes, message: str) -> str:
+def _explain_broken_json(body: bytes, message: str) -> tuple[str, str]:
+    """The problem, and any remedy."""
     if not body.strip():
-        return 'the body is empty; send JSON such as {"records":[{"value":...}]}'
+        return "the body is empty", 'send JSON such as {"records":[{"value":...}]}'
     if b"\0" in body[:2]:
-        return "the body looks like UTF-16 or UTF-32; send JSON as UTF-8"
+        return "the body looks like UTF-16 or UTF-32", "send JSON as UTF-8"
     if "surrogate" in message or "truncated" in message or "escape" in message:
         for escape in _ESCAPE.finditer(body):
             if escape[1]:
                 half = escape[0].decode()
-                return f"the JSON holds {half} at byte {escape.start()}, a lone surrogate: half a character"
+                return (
+                    f"the JSON holds {half} at byte {escape.start()}, a lone surrogate: half a character",
+                    "",
+                )
     if not (at := _BYTE.search(message)):
-        return "the body is not valid JSON: it ends too soon"
+        return "the body is not valid JSON: it ends too soon", ""
     position = int(at[1])
     line = body.count(b"\n", 0, position) + 1
     near = quote(body[max(0, position - 20) : position + 20].decode(errors="replace"))
     problem = message[: at.start()].removeprefix("JSON is malformed: ").strip()
-    return f"the body is not valid JSON: {problem} at line {line}, byte {position}, near {near}"
+    return f"the body is not valid JSON: {problem} at line {line}, byte {position}, near {near}", ""
 
 
 def _spell_types(names: re.Match[str]) -> str:

@@ -18,7 +18,9 @@ from sidecar.core import (
     Receipt,
     Reply,
     SchemaRef,
+    Stage,
 )
+from sidecar.dialects import Call
 from sidecar.dialects.correlation import HEADER_BYTES, fresh_headers
 from sidecar.dialects.envelope import (
     EnvelopeReader,
@@ -30,9 +32,9 @@ from sidecar.dialects.envelope import (
     read_format,
     read_schema_text,
 )
-from sidecar.dialects.results import error_code, outcome_name, summary
+from sidecar.dialects.results import error_code, outcome_name, summary, worded
 from sidecar.dialects.statuses import STATUSES, combined_status
-from sidecar.errors import Cause, Refused, SidecarError, quote
+from sidecar.errors import Cause, Option, Refused, SidecarError, quote
 
 MAX_BATCHES = 1000
 
@@ -54,6 +56,12 @@ _CODES = {
     Cause.INTERNAL: ("ERR10010", "RUNTIME_EXCEPTION"),
 }
 _REQUEST_STATUSES = {Cause.BROKER_AUTHENTICATION: "UNAUTHORIZED", Cause.FORBIDDEN: "FORBIDDEN"}
+_FIELDS = {
+    Option.BYTES_ENCODING: 'a request can choose too, with "bytesEncoding"',
+    Option.KEY_FORMAT: 'a request names it in "keyFormat"',
+    Option.VALUE_FORMAT: 'a request names it in "valueFormat", as in "valueFormat": "json"',
+    Option.VALUE_VERSION: 'a request names it in "valueSchemaVersion"',
+}
 _ID_HEADERS = {CORRELATION_HEADER.lower(), TRACEABILITY_HEADER.lower()}
 _BYTES_ENCODINGS: dict[str, BytesEncoding] = {"base64": "base64", "avro": "avro"}
 
@@ -100,40 +108,53 @@ class Position(Struct, gc=False):
     offset: int
 
 
+def refuse(error: SidecarError) -> Reply:
+    status = STATUSES[error.cause]
+    return Reply(status, _encode(_error_body(status, error.cause, worded(error, _FIELDS))))
+
+
 class OneTopic:
+    refuse = staticmethod(refuse)
+
     def __init__(self, max_records: int) -> None:
         self._reader = EnvelopeReader(ProduceRequest, max_records)
 
-    def parse(self, params: dict[str, str], content_type: str, body: bytes) -> list[Batch]:
-        request = self._reader.read(body)
+    def parse(self, call: Call) -> list[Batch]:
+        request = self._reader.read(call.body, call.require_memory)
         self._reader.check_count(len(request.records))
-        return [_batch(params["topic"], request, len(body))]
+        return [_batch(call.params["topic"], request, len(call.body))]
 
     def reply(self, outcomes: list[Outcome]) -> Reply:
         receipt = outcomes[0].receipt
-        status = combined_status([receipt]) if receipt else 200
+        status = combined_status([receipt]) if receipt and receipt.failures else 200
         return Reply(status, _encode(_answer(outcomes[0], status)))
 
 
 class SeveralTopics:
+    refuse = staticmethod(refuse)
+
     def __init__(self, max_records: int) -> None:
         self._reader = EnvelopeReader(TopicsRequest, max_records)
 
-    def parse(self, params: dict[str, str], content_type: str, body: bytes) -> list[Batch]:
-        requests = self._reader.read(body).batches
+    def parse(self, call: Call) -> list[Batch]:
+        requests = self._reader.read(call.body, call.require_memory).batches
         if not requests:
-            raise Refused("batches: there are none; send at least one")
+            raise Refused("there are none", remedy="send at least one", path=("batches",))
         if len(requests) > MAX_BATCHES:
             raise Refused(
-                f"batches: there are over {MAX_BATCHES}; send fewer in each request", Cause.TOO_LARGE
+                f"there are over {MAX_BATCHES}",
+                Cause.TOO_LARGE,
+                remedy="send fewer in each request",
+                path=("batches",),
             )
         batches: list[Batch] = []
         for request in requests:
             try:
                 self._reader.check_count(len(request.records))
-                batches.append(_batch(request.topic, request, len(body)))
+                batches.append(_batch(request.topic, request, len(call.body)))
             except Refused as error:
-                raise Refused(f"batches[{len(batches)}].{error.message}", error.cause) from None
+                record = () if error.index is None else ("records", error.index)
+                raise error.but(index=None, path=("batches", len(batches), *record, *error.path)) from None
         self._reader.check_count(sum(len(batch.values) for batch in batches))
         return batches
 
@@ -151,12 +172,6 @@ class SeveralTopics:
             at = min(failures, key=lambda at: failures[at].cause is Cause.UNAVAILABLE)
             body |= _error_body(status, failures[at].cause, f"batches[{at}]: {failures[at].message}")
         return Reply(status, _encode(body))
-
-
-def refuse(error: SidecarError) -> Reply:
-    return Reply(
-        STATUSES[error.cause], _encode(_error_body(STATUSES[error.cause], error.cause, error.message))
-    )
 
 
 def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
@@ -208,7 +223,9 @@ def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
     if request.bytes_encoding is not None:
         batch.bytes_encoding = _BYTES_ENCODINGS.get(request.bytes_encoding.lower())
         if batch.bytes_encoding is None:
-            raise Refused(f"bytesEncoding: expected base64 or avro, got {quote(request.bytes_encoding)}")
+            raise Refused(
+                f"expected base64 or avro, got {quote(request.bytes_encoding)}", path=("bytesEncoding",)
+            )
     return batch
 
 
@@ -258,9 +275,9 @@ def _answer(outcome: Outcome, status: int) -> dict[str, Any]:
     elif schema and schema.version is not None:
         answer["value_schema_version"] = schema.version
     answer["requestStatus"] = "OK"
-    if receipt is None:
+    if outcome.stage is Stage.TRIED:
         answer |= {"dryRun": True, "records": len(messages.values)}
-    elif receipt.failures:
+    elif receipt and receipt.failures:
         worst = summary(receipt)
         answer["requestStatus"] = _REQUEST_STATUSES.get(worst.cause, "ERROR")
         answer |= _error_body(status, worst.cause, worst.message)

@@ -1,8 +1,10 @@
 """What every dialect says of a record that failed."""
 
+from collections.abc import Mapping
+
 from sidecar.core import Failure, Receipt
 from sidecar.dialects.statuses import STATUSES
-from sidecar.errors import Cause
+from sidecar.errors import Cause, Option, SidecarError, sentence
 
 _CODES = {
     Cause.BROKER_AUTHENTICATION: 40101,
@@ -11,6 +13,12 @@ _CODES = {
     Cause.BUSY: 50003,
     Cause.OUTCOME_UNKNOWN: 50003,
 }
+
+
+def worded(error: SidecarError, fields: Mapping[Option, str]) -> str:
+    """With the dialect's own way to make the choice that would mend the request, if it has one."""
+    hint = fields.get(error.option) if error.option else None
+    return sentence((), error.message, hint or "")
 
 
 def error_code(failure: Failure) -> int:
@@ -32,6 +40,8 @@ def summary(receipt: Receipt) -> Failure:
         and STATUSES[failure.cause] != 400
         and failure.cause is not Cause.TOO_LARGE
     ):
+        if STATUSES[failure.cause] == 503:
+            return Failure(failure.cause, sentence((), failure.message, "nothing was written"))
         return failure
     written = total - len(receipt.failures)
     return Failure(

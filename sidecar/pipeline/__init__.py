@@ -1,1 +1,1 @@
-"""A request's steps, from a Batch to an Outcome."""
+"""The one way from a request's batches to its outcomes."""

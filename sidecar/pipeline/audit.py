@@ -2,16 +2,16 @@
 
 import logging
 import os
-import sys
 import time
 
 import orjson
 
 from sidecar import metrics
 from sidecar.config import Settings
-from sidecar.core import CORRELATION_HEADER, TRACEABILITY_HEADER, Broker, Messages, Receipt
-from sidecar.errors import SidecarError
-from sidecar.pipeline.capacity import Capacity, Claim
+from sidecar.core import CORRELATION_HEADER, TRACEABILITY_HEADER, Broker, Caller, Messages, Receipt
+from sidecar.errors import Refused, SidecarError
+from sidecar.output import STANDARD_OUTPUT, Output
+from sidecar.pipeline.capacity import COPIES, Capacity, Reservation
 from sidecar.tasks import spawn
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,11 @@ class Audit:
         self._service_id = settings.service_id
         self._broker = broker
         self._capacity = capacity
+        if self._settings.target == "log":
+            self._output = output = Output(STANDARD_OUTPUT, metrics.audit_dropped)
+            capacity.caches.append(lambda: 2 * output.waiting_bytes)
 
-    def record(self, messages: Messages, receipt: Receipt) -> None:
+    def record(self, messages: Messages, receipt: Receipt, caller: Caller) -> None:
         now = time.time_ns() // 1_000_000
         keys: list[bytes | None] = []
         lines: list[bytes] = []
@@ -48,25 +51,33 @@ class Audit:
             keys.append(headers.get(CORRELATION_HEADER))
             lines.append(orjson.dumps(entry))
         if self._settings.target == "log":
-            sys.stdout.buffer.write(b"\n".join(lines) + b"\n")
-            sys.stdout.buffer.flush()
-        else:
-            trail = Messages(
-                self._settings.topic, keys, list(lines), size=sum(map(len, lines)), independent=True
-            )
-            spawn(self._send(trail, Claim(self._capacity, trail.size, len(lines))))
+            self._output.write(b"\n".join(lines) + b"\n")
+            return
+        size = sum(map(len, lines))
+        reservation = Reservation(self._capacity)
+        reservation.assign("", Audit)
+        try:  # or an audit topic that has stalled would take the memory of every other
+            reservation.require(COPIES * size)
+        except Refused:
+            _dropped(len(lines), "the audit topic has used its share of limits.max_memory_bytes")
+            return
+        reservation.take(size, len(lines), len(lines) * self._broker.record_overhead_bytes)
+        trail = Messages(self._settings.topic, keys, list(lines), size=size, independent=True)
+        spawn(self._send(trail, reservation))
 
-    async def _send(self, trail: Messages, claim: Claim) -> None:
+    async def _send(self, trail: Messages, reservation: Reservation) -> None:
         try:
-            failures = list((await self._broker.send(trail)).failures.values())
-            dropped, reason = len(failures), failures[0].message if failures else ""
+            if failures := list((await self._broker.send(trail)).failures.values()):
+                _dropped(len(failures), failures[0].message)
         except SidecarError as error:
-            dropped, reason = len(trail.values), error.message
+            _dropped(len(trail.values), error.message)
         finally:
-            claim.release()
-        if dropped:
-            metrics.audit_dropped[()] += dropped
-            log.error("%d audit records were not written: %s", dropped, reason)
+            reservation.release()
+
+
+def _dropped(count: int, reason: str) -> None:
+    metrics.audit_dropped[()] += count
+    log.error("%d audit records were not written: %s", count, reason)
 
 
 def _random_uuids(count: int) -> list[str]:

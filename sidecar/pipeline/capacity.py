@@ -1,90 +1,165 @@
-"""The bound on work that has been accepted and not yet answered."""
+"""The memory budget, and each topic's and caller's fair share of it."""
 
 import asyncio
+from collections.abc import Callable, Hashable
 
 from sidecar import metrics
 from sidecar.config import Limits
 from sidecar.errors import Cause, Refused, Unavailable
 
+MIB = 1024 * 1024
+# The interpreter with every library loaded, and room for the one step that runs at a time.
+PROCESS_BYTES = 84 * MIB
+# A byte of payload is in up to three places at once, of the body, the record and the client's buffers.
+COPIES = 3
+
+# Nothing can be taken back from a topic that has stalled, so it may hold only a multiple of what is free.
+_OWN_SHARE = 3  # one caller on one topic: three quarters of the budget
+_JOINT_SHARE = 7  # one caller on all its topics, or all callers on one topic
+_SPARED = 16  # no request may take the last sixteenth
+
+_AGAIN = "this attempt wrote nothing, so send the request again shortly"
+
 
 class Capacity:
     def __init__(self, limits: Limits) -> None:
-        self.requests = 0
-        self.records = 0
-        self.bytes = 0
-        self.draining = False
         self.limits = limits
+        self.budget = limits.max_memory_bytes - PROCESS_BYTES
+        self.caches: list[Callable[[], int]] = []  # each says how many bytes it holds
+        self.requests = self.records = self.bytes = self.memory = 0
+        self.held: dict[Hashable, int] = {}  # memory, by holder
+        self.draining = False
         metrics.gauge("requests_in_flight", "Requests accepted and not yet answered.", lambda: self.requests)
         metrics.gauge("records_in_flight", "Records waiting for the broker.", lambda: self.records)
+        metrics.gauge("bytes_in_flight", "Bytes of bodies and encoded records held.", lambda: self.bytes)
         metrics.gauge(
-            "bytes_in_flight", "Bytes of request bodies and encoded records held.", lambda: self.bytes
+            "memory_charged_bytes",
+            "What is counted against limits.max_memory_bytes.",
+            lambda: limits.max_memory_bytes - self.usable() + self.memory,
         )
 
-    def admit(self) -> "Claim":
+    def usable(self) -> int:
+        usable = self.budget
+        for held_bytes in self.caches:
+            usable -= held_bytes()
+        return usable
+
+    def admit(self) -> "Reservation":
         if self.draining:
-            raise Unavailable("the sidecar is shutting down; this attempt wrote nothing")
-        if self.requests >= self.limits.max_requests_in_flight:
-            raise _busy("requests")
-        if self.records >= self.limits.max_records_in_flight:
-            raise _busy("records")
-        return Claim(self)
+            raise Unavailable("the sidecar is shutting down", remedy=_AGAIN)
+        if (most := self.limits.max_requests_in_flight) and self.requests >= most:
+            raise _too_many("requests")
+        return Reservation(self, 1)
 
     async def drain(self, timeout: float) -> None:
         """Refuses new requests, and waits for those that were accepted."""
         self.draining = True
         for _ in range(int(timeout / 0.02)):
-            if not self.requests:
+            if not self.requests and not self.records:
                 return
             await asyncio.sleep(0.02)
 
 
-class Claim:
-    """One request's share of the capacity. Whoever holds it last must release it."""
+class Reservation:
+    """What one request or connection holds. Whoever has it last must release it."""
 
-    __slots__ = ("_bytes", "_capacity", "_holders", "_records")
+    __slots__ = ("_capacity", "_holders", "_memory", "_records", "_requests", "_users", "payload")
 
-    def __init__(self, capacity: Capacity, size: int = 0, records: int = 0) -> None:
-        """Always granted; a new request asks `Capacity.admit`."""
-        capacity.requests += 1
-        capacity.bytes += size
-        capacity.records += records
+    def __init__(self, capacity: Capacity, requests: int = 0) -> None:
+        capacity.requests += requests
         self._capacity = capacity
-        self._bytes = size
-        self._records = records
-        self._holders = 1
+        self._requests = requests
+        self.payload = self._records = self._memory = 0
+        self._holders: tuple[Hashable, ...] = (None,)
+        self._users = 1
 
-    def grow(self, size: int, records: int = 0) -> None:
-        """A request that has the sidecar to itself always fits, since retrying could not help it."""
-        capacity = self._capacity
-        limits = capacity.limits
-        if capacity.bytes + size > limits.max_bytes_in_flight and capacity.bytes > self._bytes:
-            raise _busy("bytes")
-        if capacity.records + records > limits.max_records_in_flight and capacity.records > self._records:
-            raise _busy("records")
-        capacity.bytes += size
-        capacity.records += records
-        self._bytes += size
+    def assign(self, caller: str, topic: Hashable) -> None:
+        """Says whose share it is part of. Callers that have no name cannot be told apart."""
+        memory = self._memory
+        if memory:
+            self._charge(-memory)
+        self._holders = ((caller, topic), (caller, None), (None, topic)) if caller else ((caller, topic),)
+        if memory:
+            self._charge(memory)
+
+    def grow(self, payload: int, records: int = 0, overhead: int = 0) -> None:
+        """`payload` is bytes of bodies or records, and `overhead` the bytes of the objects around them."""
+        capacity, limits = self._capacity, self._capacity.limits
+        # A request that has the sidecar to itself always fits these two, since retrying could not help it.
+        most = limits.max_bytes_in_flight
+        if most and payload and capacity.bytes + payload > most and capacity.bytes > self.payload:
+            raise _too_many("bytes")
+        most = limits.max_records_in_flight
+        if most and records and capacity.records + records > most and capacity.records > self._records:
+            raise _too_many("records")
+        self.require(COPIES * payload + overhead)
+        self.take(payload, records, overhead)
+
+    def cover(self, payload: int) -> None:
+        """Grows to that much payload, unless it has it."""
+        if payload > self.payload:
+            self.grow(payload - self.payload)
+
+    def take(self, payload: int, records: int = 0, overhead: int = 0) -> None:
+        """Without asking: for what exists already, or, with negative amounts, no longer does."""
+        self._capacity.bytes += payload
+        self._capacity.records += records
+        self.payload += payload
         self._records += records
+        self._charge(COPIES * payload + overhead)
 
-    def shrink(self, size: int) -> None:
-        self._capacity.bytes -= size
-        self._bytes -= size
+    def require(self, memory: int) -> None:
+        """Raises unless that many more bytes may be held now. Enough for a step that frees them itself."""
+        capacity = self._capacity
+        usable = capacity.usable()
+        free = usable - capacity.memory - memory
+        if 2 * free >= usable:
+            return
+        if self._memory + memory > (most := usable - usable // _SPARED):
+            raise Refused(
+                f"the request would take over {most // MIB} MiB of memory, which is all that "
+                f"limits.max_memory_bytes ({capacity.limits.max_memory_bytes}) leaves for it",
+                Cause.TOO_LARGE,
+                remedy="send fewer records, elements or headers in each request, or raise that limit",
+            )
+        own, *joint = (capacity.held.get(holder, 0) + memory for holder in self._holders)
+        if own <= free // _SPARED:
+            return  # a light user passes, whatever else its caller or its topic is doing
+        if own == self._memory + memory:  # the only request of its caller to its topic
+            fair = free >= usable // _SPARED
+        else:
+            fair = own <= _OWN_SHARE * free and all(held <= _JOINT_SHARE * free for held in joint)
+        if not fair:
+            raise Refused(
+                "this topic or caller has used its share of limits.max_memory_bytes",
+                Cause.BUSY,
+                remedy=_AGAIN,
+            )
 
     def share(self) -> None:
-        self._holders += 1
+        """It will be released once more."""
+        self._users += 1
 
     def release(self) -> None:
-        self._holders -= 1
-        if not self._holders:
+        self._users -= 1
+        if not self._users:
             capacity = self._capacity
-            capacity.requests -= 1
-            capacity.records -= self._records
-            capacity.bytes -= self._bytes
+            capacity.requests -= self._requests
+            if self._memory:
+                capacity.records -= self._records
+                capacity.bytes -= self.payload
+                self._charge(-self._memory)
+
+    def _charge(self, memory: int) -> None:
+        self._memory += memory
+        self._capacity.memory += memory
+        held = self._capacity.held
+        for holder in self._holders:
+            if total := held.pop(holder, 0) + memory:
+                held[holder] = total
 
 
-def _busy(what: str) -> Refused:
+def _too_many(what: str) -> Refused:
     return Refused(
-        f"too many {what} are waiting for the broker (limits.max_{what}_in_flight); "
-        "this attempt wrote nothing, so send the request again shortly",
-        Cause.BUSY,
+        f"too many {what} are waiting for the broker (limits.max_{what}_in_flight)", Cause.BUSY, remedy=_AGAIN
     )

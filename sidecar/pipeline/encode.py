@@ -4,22 +4,44 @@ import asyncio
 import re
 from bisect import bisect_right
 from itertools import accumulate, chain
+from time import monotonic
 
 from msgspec import Raw
 
 from sidecar import metrics
+from sidecar.codec.times import refuse_other_unit
 from sidecar.config import Settings
-from sidecar.core import ABSENT, NULL, Batch, Broker, Headers, Messages, Side
-from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord
+from sidecar.core import ABSENT, NULL, Batch, Broker, Headers, Messages, Outcome, Side
+from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord, Unavailable
+from sidecar.pipeline.capacity import Reservation
+from sidecar.pipeline.time_slices import SLICE_SECONDS, TimeSlices
 from sidecar.serializers.writers import Question, Writer, Writers
 
-# Other requests get a turn between slices.
+# The most that a codec is given at once. A larger item goes alone.
 SLICE_RECORDS = 500
-SLICE_BYTES = 512 * 1024
-GROWTH_LIMIT = 2  # times max_body_bytes: defaults and embedded schemas make records larger than their JSON
+SLICE_BYTES = 64 * 1024
+_ELEMENT_BYTES = 150  # what an element of two or three bytes may take once it is parsed
+_COUNTED_BYTES = 128 * 1024  # the elements of a smaller item fit in what the process keeps spare
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _flatten = chain.from_iterable
+
+
+class Encoding:
+    """What the batches of one request share while they are encoded."""
+
+    __slots__ = ("deadline", "independent", "register", "reservation", "size", "unregistered", "writers")
+
+    def __init__(
+        self, reservation: Reservation, deadline: float, *, independent: bool, register: bool = False
+    ) -> None:
+        self.reservation = reservation
+        self.deadline = deadline
+        self.independent = independent  # note each bad record and go on, where the default raises
+        self.register = register  # new schema text may be registered, and not only tried
+        self.unregistered = False  # some was only tried
+        self.size = 0  # of what is encoded so far
+        self.writers: dict[Question, Writer] = {}
 
 
 class Encoder:
@@ -27,129 +49,153 @@ class Encoder:
         self._settings = settings
         self._writers = writers
         self._broker = broker
-        self._max_size = GROWTH_LIMIT * settings.limits.max_body_bytes
+        self._max_size = settings.limits.max_encoded_bytes
+        self._slices = TimeSlices()
 
-    async def encode(
-        self,
-        batch: Batch,
-        *,
-        dry_run: bool = False,
-        register: bool = False,
-        chosen: dict[Question, Writer] | None = None,
-    ) -> Messages:
-        """`chosen` keeps the choices made for one request's batches, so that each is looked up once."""
-        if ABSENT in batch.values:
-            self._settle_absent_values(batch)
+    async def encode(self, batch: Batch, encoding: Encoding) -> Outcome:
+        """A record among the outcome's `refused` keeps its place in the messages, with nothing in it."""
         messages = Messages(batch.topic, [], [], batch.partitions, batch.headers, batch.timestamps)
-        value_writer = await self._encode_side(
-            batch, "value", batch.values, messages, messages.values, register, chosen
-        )
-        key_writer = await self._encode_side(
-            batch, "key", batch.keys, messages, messages.keys, register, chosen
-        )
-        if not dry_run and (
-            (value_writer and value_writer.unregistered) or (key_writer and key_writer.unregistered)
-        ):
-            # A new version changes latest for everyone, so it waits until the request is known to be good.
-            await self._broker.check(messages)
-            return await self.encode(batch, register=True)
-        if value_writer is not None:
-            messages.value_schema = value_writer.schema
-            if value_writer.header:
-                _add_header(messages, value_writer.header, messages.values)
-        if key_writer is not None:
-            messages.key_schema = key_writer.schema
-            if key_writer.header:
-                _add_header(messages, key_writer.header, messages.keys)
+        outcome = Outcome(messages, {})
+        values = self._without_absent(batch, outcome, encoding) if ABSENT in batch.values else batch.values
+        if batch.timestamps is not None:
+            self._check_timestamps(batch.timestamps, outcome, encoding)
+        size_before = encoding.size
+        if writer := await self._encode_side(batch, "value", values, messages.values, outcome, encoding):
+            messages.value_schema = writer.schema
+            if writer.header:
+                _add_header(messages, writer.header, messages.values)
+        if writer := await self._encode_side(batch, "key", batch.keys, messages.keys, outcome, encoding):
+            messages.key_schema = writer.schema
+            if writer.header:
+                _add_header(messages, writer.header, messages.keys)
         if messages.headers is not None:
             known = batch.headers_size if messages.headers is batch.headers else None
-            messages.size += known or _headers_size(messages.headers)
-            if messages.size > self._max_size:
-                raise self._too_large()
-        return messages
+            self._count(encoding, known or _headers_size(messages.headers))
+        messages.size = encoding.size - size_before
+        return outcome
 
-    def _settle_absent_values(self, batch: Batch) -> None:
+    def _without_absent(self, batch: Batch, outcome: Outcome, encoding: Encoding) -> list[Raw]:
         if self._settings.topic(batch.topic).absent_value == "refuse":
-            raise RefusedRecord(
-                batch.values.index(ABSENT),
-                'there is no "value"; send "value": null for a tombstone, '
-                f"or set topics.{batch.topic}.absent_value: tombstone",
-                Cause.BAD_REQUEST,
+            remedy = (
+                f'send "value": null for a tombstone, or set topics.{batch.topic}.absent_value: tombstone'
             )
-        batch.values = [NULL if value == ABSENT else value for value in batch.values]
+            for index, value in enumerate(batch.values):
+                if value == ABSENT:
+                    error = RefusedRecord(index, 'there is no "value"', Cause.BAD_REQUEST, remedy=remedy)
+                    _refuse(error, outcome, encoding)
+        return [NULL if value == ABSENT else value for value in batch.values]
+
+    def _check_timestamps(self, timestamps: list[int | None], outcome: Outcome, encoding: Encoding) -> None:
+        if not self._settings.topic(outcome.messages.topic).check_times:
+            return
+        passed = None  # records that come together often share a time
+        for index, timestamp in enumerate(timestamps):
+            if timestamp != passed and timestamp is not None:
+                try:
+                    refuse_other_unit(timestamp, "millis")
+                    passed = timestamp
+                except InvalidValue as invalid:
+                    _refuse(invalid.in_record(index, "timestamp"), outcome, encoding)
 
     async def _encode_side(
         self,
         batch: Batch,
         side: Side,
         items: list[Raw],
-        messages: Messages,
         encoded: list[bytes | None],
-        register: bool,
-        chosen: dict[Question, Writer] | None,
+        outcome: Outcome,
+        encoding: Encoding,
     ) -> Writer | None:
-        count = len(items)
+        count, topic = len(items), batch.topic
         ref = batch.key_ref if side == "key" else batch.value_ref
         if items[0] == NULL and not ref.pinned and items.count(NULL) == count:
             encoded += [None] * count
             return None
-        question: Question = batch.topic, side, ref, batch.bytes_encoding, batch.default_bytes_encoding
-        if writer := self._writers.recent.get(question) or (chosen.get(question) if chosen else None):
+        question: Question = topic, side, ref, batch.bytes_encoding, batch.default_bytes_encoding
+        if writer := self._writers.recent.get(question) or encoding.writers.get(question):
             metrics.cache_lookups["hit",] += 1
         else:
-            # A mistyped topic has no schema either, and must not make us ask and watch for one.
-            await self._broker.require_topic(batch.topic)
-            writer = await self._writers.choose(question, register=register)
-        start = size = 0
-        while True:
-            end = start + SLICE_RECORDS
-            if batch.size > SLICE_BYTES:
-                end = _end_of_slice(items, start)
-                if side == "key" or writer.schema:  # a schemaless value is never built in memory
-                    self._refuse_if_sprawling(items[start], start, side)
+            writer = await self._choose(question, encoding)
+        spent, size_before, may_be_old = self._slices.spent, encoding.size, writer.aged
+        start, stride = 0, SLICE_RECORDS
+        while start < count:
+            if spent[topic] > SLICE_SECONDS:
+                await self._slices.give_way(topic)
+            end = start + stride if batch.size <= SLICE_BYTES else _end_of_slice(items, start, stride)
+            began = monotonic()
             try:
+                if len(items[start]) > _COUNTED_BYTES:
+                    # A schemaless value is never built in memory.
+                    self._make_room(items[start], encoding, parsed=side == "key" or bool(writer.schema))
                 piece = writer.codec.encode(items[start:end], writer.prefix)
-            except InvalidValue as misfit:
-                fresh = await self._writers.choose(question, fresh=True) if writer.aged else writer
-                if fresh.schema == writer.schema:
-                    raise misfit.in_record(start + misfit.index, side) from None
-                writer, start, size = fresh, 0, 0
-                encoded.clear()
+                stride = min(2 * stride, SLICE_RECORDS)
+            except InvalidValue as invalid:
+                error: RefusedRecord | None = invalid.in_record(start + invalid.index, side)
+                piece = []
+            else:
+                error = None
+            finally:
+                spent[topic] += monotonic() - began
+            if error is not None and may_be_old:  # the record may be right for a version that is newer
+                fresh, may_be_old = await self._choose(question, encoding, fresh=True), False
+                if fresh.schema != writer.schema:
+                    writer, start, encoding.size = fresh, 0, size_before
+                    encoded.clear()
+                    continue
+            if error is not None and error.index > start and encoding.independent:
+                stride = error.index - start  # the good records before it go first
                 continue
+            if error is not None:
+                _refuse(error, outcome, encoding)
+                piece, stride = [None], 1  # or a run of bad records would each cost a whole slice
             encoded += piece
-            size += sum(map(len, filter(None, piece)))
-            if size > self._max_size:
-                raise self._too_large()
-            start = end
-            if start >= count:
-                messages.size += size
-                if chosen is not None and not writer.unregistered:
-                    chosen[question] = writer
-                return writer
-            await asyncio.sleep(0)
+            start += len(piece)
+            self._count(encoding, sum(map(len, filter(None, piece))))
+        encoding.unregistered |= writer.unregistered
+        return writer
 
-    def _refuse_if_sprawling(self, item: Raw, index: int, side: Side) -> None:
-        """An element takes two bytes to send and up to two hundred once parsed."""
-        limit = self._settings.limits.max_elements
-        if len(item) > limit and _elements(bytes(item)) > limit and _elements(_STRING.sub(b"", item)) > limit:
-            raise RefusedRecord(
-                index,
-                f"it has over {limit} elements and members (limits.max_elements); split it up",
+    async def _choose(self, question: Question, encoding: Encoding, *, fresh: bool = False) -> Writer:
+        try:
+            async with asyncio.timeout(encoding.deadline - monotonic()):
+                # A mistyped topic has no schema either, and must not make us ask and watch for one.
+                await self._broker.require_topic(question[0])
+                writer = await self._writers.choose(question, fresh=fresh, register=encoding.register)
+        except TimeoutError:
+            raise Unavailable("the schema was not found and compiled within the delivery timeout") from None
+        encoding.writers[question] = writer
+        return writer
+
+    def _make_room(self, item: Raw, encoding: Encoding, *, parsed: bool) -> None:
+        text, limit = bytes(item), self._settings.limits.max_elements
+        elements = _elements(text) if parsed else 0
+        if elements > len(text) // _ELEMENT_BYTES:  # enough to matter, unless they are only text
+            elements = _elements(_STRING.sub(b"", text))
+        if elements > limit:
+            problem = f"it has over {limit} elements and members (limits.max_elements)"
+            raise InvalidValue(problem, remedy="split it up", cause=Cause.TOO_LARGE)
+        # One character outside ASCII can make Python store its whole string at four bytes each.
+        widening = 0 if text.isascii() and b"\\u" not in text else 3 * len(text)
+        encoding.reservation.require(elements * _ELEMENT_BYTES + widening)
+
+    def _count(self, encoding: Encoding, size: int) -> None:
+        encoding.size += size
+        if encoding.size > self._max_size:
+            raise Refused(
+                f"once encoded, the records are over {self._max_size} bytes (twice limits.max_body_bytes)",
                 Cause.TOO_LARGE,
-                path=(side,),
+                remedy="send fewer in each request",
             )
-
-    def _too_large(self) -> Refused:
-        return Refused(
-            f"once encoded, the records are over {self._max_size} bytes ({GROWTH_LIMIT} times "
-            "limits.max_body_bytes); send fewer in each request",
-            Cause.TOO_LARGE,
-        )
+        encoding.reservation.cover(encoding.size)
 
 
-def _end_of_slice(items: list[Raw], start: int) -> int:
-    """An item larger than a slice has one to itself."""
-    sizes = list(accumulate(map(len, items[start : start + SLICE_RECORDS])))
+def _refuse(error: RefusedRecord, outcome: Outcome, encoding: Encoding) -> None:
+    if not encoding.independent:
+        raise error from None
+    outcome.refused.setdefault(error.index, error)
+
+
+def _end_of_slice(items: list[Raw], start: int, stride: int) -> int:
+    sizes = list(accumulate(map(len, items[start : start + stride])))
     return start + max(1, bisect_right(sizes, SLICE_BYTES))
 
 

@@ -8,15 +8,16 @@ from msgspec import Struct
 
 from sidecar import metrics
 from sidecar.config import IdempotencySettings
-from sidecar.core import Receipt, Reply
+from sidecar.core import Outcome, Receipt, Reply
 from sidecar.errors import Cause, Refused, SidecarError
+from sidecar.pipeline.request import Request
 
 _Key = tuple[str, str]  # the caller, and the key that it chose
 _ENTRY_BYTES = 700
 _FAILED_RECORD_BYTES = 150
 
-# Given the receipts of an earlier attempt, if any, gives a reply and the receipts as they now stand.
-Attempt = Callable[[list[Receipt] | None], Awaitable[tuple[Reply, list[Receipt]]]]
+# Given the receipts of an earlier attempt, if any, sends what is still to be sent.
+Attempt = Callable[[list[Receipt] | None], Awaitable[list[Outcome]]]
 
 
 class _Entry(Struct):
@@ -38,7 +39,12 @@ class Idempotency:
         )
         self._running: dict[_Key, tuple[bytes, asyncio.Event]] = {}
 
-    async def run(self, key: _Key, digest: bytes, attempt: Attempt) -> Reply:
+    def held_bytes(self) -> int:
+        return int(self._entries.currsize)
+
+    async def run(self, request: Request, attempt: Attempt) -> Reply:
+        assert request.key is not None
+        key, digest = (request.caller.name, request.key.text), request.key.digest
         while key in self._running:
             running_digest, finished = self._running[key]
             _refuse_if_different(digest, running_digest)
@@ -52,7 +58,7 @@ class Idempotency:
         finished = asyncio.Event()
         self._running[key] = digest, finished
         try:
-            reply, receipts = await attempt(entry.receipts if entry else None)
+            outcomes = await attempt(entry.receipts if entry else None)
         except SidecarError:
             if entry is None:
                 raise
@@ -60,6 +66,10 @@ class Idempotency:
         finally:
             del self._running[key]
             finished.set()
+        reply, receipts = (
+            request.reply(outcomes),
+            [outcome.receipt for outcome in outcomes if outcome.receipt],
+        )
         unwritten = sum(len(receipt.unwritten()) for receipt in receipts)
         if not unwritten:
             self._entries[key] = _Entry(digest, reply, None)
@@ -71,6 +81,7 @@ class Idempotency:
 def _refuse_if_different(digest: bytes, first: bytes) -> None:
     if digest != first:
         raise Refused(
-            "this Idempotency-Key was used with another body or URL; use a new key for each new request",
+            "this Idempotency-Key was used with another body or URL",
             Cause.IDEMPOTENCY_KEY_REUSED,
+            remedy="use a new key for each new request",
         )

@@ -1,156 +1,176 @@
-"""A request's batches, from encoding to the broker's answer."""
+"""A request's way from its batches to its reply: authorise, reserve, encode, check and send."""
 
-import asyncio
-import logging
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import monotonic
 
-from msgspec.structs import replace
-
-from sidecar import metrics
-from sidecar.config import Settings
-from sidecar.core import NULL, OVERTAKEN, Batch, Broker, Failure, Messages, Outcome, Receipt
-from sidecar.errors import Cause, SidecarError, StaleSchema
+from sidecar.backends import Backend
+from sidecar.core import NULL, Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, Stage
+from sidecar.errors import OUTAGES, SidecarError
+from sidecar.pipeline import singles
 from sidecar.pipeline.audit import Audit
-from sidecar.pipeline.capacity import Capacity, Claim
-from sidecar.pipeline.encode import Encoder
+from sidecar.pipeline.capacity import Capacity, Reservation
+from sidecar.pipeline.encode import Encoder, Encoding
+from sidecar.pipeline.idempotency import Idempotency
+from sidecar.pipeline.observers import Observers
+from sidecar.pipeline.request import INDEPENDENT, PLAIN, Request
+from sidecar.pipeline.send import Sender
 from sidecar.schemas.cache import SchemaCache
-from sidecar.serializers.choice import Chooser
-from sidecar.serializers.writers import Question, Writer, Writers
-from sidecar.tasks import spawn
+from sidecar.serializers.writers import Writers
 
-log = logging.getLogger(__name__)
-
-MAX_TOPIC_LABELS = 1000
+# What Python's objects take for each, from parsing to the reply.
+RECORD_BYTES = 450
+HEADER_BYTES = 130
 
 
 class Pipeline:
     def __init__(
-        self, settings: Settings, cache: SchemaCache, broker: Broker, chooser: type[Chooser] = Chooser
+        self, backend: Backend, cache: SchemaCache, authorise: Callable[[Caller, list[Batch]], None]
     ) -> None:
+        settings, limits = backend.settings, backend.settings.limits
         self.cache = cache
-        self.broker = broker
-        self.capacity = Capacity(settings.limits)
-        self.writers = Writers(settings, cache, chooser)
-        self.encoder = Encoder(settings, self.writers, broker)
-        # Each is told what became of every sending.
-        self.observers: list[Callable[[Messages, Receipt], None]] = []
+        self.broker = broker = backend.broker
+        self.capacity = Capacity(limits)
+        self.writers = Writers(settings, cache, backend.chooser)
+        self.observers = Observers(backend.names)
         if settings.audit.target != "none":
-            self.observers.append(Audit(settings, broker, self.capacity).record)
-        self._labelled_topics: set[str] = set()
+            self.observers.others.append(Audit(settings, broker, self.capacity).record)
+        self._authorise = authorise
+        self._names = backend.names
+        self._timeout = backend.delivery_timeout
+        self._encoder = Encoder(settings, self.writers, broker)
+        self._sender = Sender(broker, backend.names, self.observers.sent, self.writers.flush)
+        self._idempotency = Idempotency(settings.idempotency)
+        self.capacity.caches.append(self._idempotency.held_bytes)
+        together = min(singles.MAX_TOGETHER, limits.max_records_in_flight or singles.MAX_TOGETHER)
+        self._singles = singles.Singles(self._deliver_singles, together)
 
-    async def prepare(self, batches: list[Batch], claim: Claim, *, dry_run: bool = False) -> list[Messages]:
-        prepared: list[Messages] = []
-        chosen: dict[Question, Writer] | None = {} if len(batches) > 1 else None
-        if chosen is not None and not dry_run and any(b.key_ref.text or b.value_ref.text for b in batches):
-            # No schema may be registered until every batch is known to be good.
-            trial = Claim(self.capacity)
-            try:
-                await self.prepare([replace(batch) for batch in batches], trial, dry_run=True)
-            finally:
-                trial.release()
-        for batch in batches:
-            try:
-                claim.grow(0, len(batch.values))
-                messages = await self.encoder.encode(batch, dry_run=dry_run, chosen=chosen)
-                claim.grow(messages.size)
-                if len(batches) > 1:
-                    await self.broker.check(messages)
-            except SidecarError as error:
-                if len(batches) == 1:
-                    raise
-                # A new error, since requests that shared a lookup share its error.
-                raise SidecarError(f"batches[{len(prepared)}]: {error.message}", error.cause) from None
-            prepared.append(messages)
-            batch.keys = batch.values = [NULL] * len(batch.values)  # their text is a view of the whole body
-        return prepared
-
-    async def dry_run(self, prepared: list[Messages]) -> list[Outcome]:
-        for messages in prepared:
-            await self.broker.check(messages)
-        return [Outcome(messages, None) for messages in prepared]
-
-    async def send(self, messages: Messages, queued: Callable[[], None] | None = None) -> Outcome:
+    async def produce(self, request: Request) -> Reply:
+        """Raises only if this attempt wrote nothing."""
+        batches = request.batches
+        if not batches:  # every record of a stream's group was malformed
+            return request.reply([])
+        self._authorise(request.caller, batches)
+        if request.trace:
+            for batch in batches:
+                _add_trace(batch, request.trace)
         try:
-            return self._observed(messages, await self.broker.send(messages, queued))
-        except StaleSchema:
-            self.writers.flush()
-            raise
+            if request.key is None:
+                return request.reply(await self._attempt(request))
+            return await self._idempotency.run(request, partial(self._attempt, request))
+        except SidecarError as error:
+            if error.cause not in OUTAGES:
+                raise
+            # Told record by record, as it is when the broker reports it.
+            failure = Failure(error.cause, error.message)
+            receipts = [Receipt.failed(len(batch.values), failure) for batch in batches]
+            return request.reply(
+                [Outcome(_blank(b), {}, r, Stage.WRITTEN) for b, r in zip(batches, receipts, strict=True)]
+            )
 
-    async def send_all(self, prepared: list[Messages], *, atomic: bool) -> list[Outcome]:
-        if atomic:
-            return list(map(self._observed, prepared, await self.broker.send_atomic(prepared)))
-        if len(prepared) == 1:
-            return [await self.send(prepared[0])]
-        last_by_topic: dict[str, asyncio.Task[Outcome]] = {}
-        sendings = []
-        for messages in prepared:
-            sending = spawn(self._send_after(last_by_topic.get(messages.topic), messages))
-            last_by_topic[messages.topic] = sending
-            sendings.append(sending)
-        return list(await asyncio.gather(*sendings))
+    def _attempt(self, request: Request, earlier: list[Receipt] | None = None) -> Awaitable[list[Outcome]]:
+        batch = request.batches[0]
+        if (
+            len(batch.values) == len(request.batches) == 1
+            and batch.size <= singles.MAX_BYTES
+            and request.options is PLAIN
+            and earlier is None
+        ):
+            return self._singles.add(batch, request.caller)
+        return self.deliver(request, earlier)
 
-    async def send_detached(self, messages: Messages, claim: Claim) -> Outcome:
-        """Returns once the records are queued. What becomes of them shows only in metrics and the log."""
-        queued = asyncio.get_running_loop().create_future()
+    async def _deliver_singles(self, batch: Batch, caller: Caller) -> Outcome:
+        reservation = Reservation(self.capacity)
+        try:
+            [outcome] = await self.deliver(Request([batch], caller, reservation, _no_reply, INDEPENDENT))
+        finally:
+            reservation.release()
+        return outcome
 
-        def finished(sending: asyncio.Task[Outcome]) -> None:
-            claim.release()
-            if (
-                queued.done()
-                and not sending.cancelled()
-                and (receipt := sending.result().receipt)
-                and receipt.failures
-            ):
-                fields = {"topic": messages.topic, "records": len(receipt.failures)}
-                log.error("records sent with async=true failed", extra={"fields": fields})
-
-        claim.share()
-        sending = spawn(self.send(messages, lambda: queued.set_result(None)))
-        sending.add_done_callback(finished)
-        await asyncio.wait([queued, sending], return_when=asyncio.FIRST_COMPLETED)
-        return sending.result() if sending.done() else Outcome(messages, None)
-
-    async def resend_failed(self, prepared: list[Messages], receipts: list[Receipt]) -> list[Outcome]:
-        """Sends what an earlier attempt is known not to have written, where that keeps the order."""
-        held_up: set[str] = set()  # topics with an earlier batch that may yet be sent again
-        for messages, receipt in zip(prepared, receipts, strict=True):
-            if messages.topic in held_up:
-                continue
-            failed = receipt.unwritten()
-            overtaken = receipt.overtaken() & failed
-            receipt.failures |= {i: OVERTAKEN for i in overtaken if receipt.failures[i].cause.transient}
-            if indexes := sorted(failed - overtaken):
-                outcome = await self._send_after(None, messages.only(indexes))
-                assert outcome.receipt is not None
-                receipt.absorb(indexes, outcome.receipt)
-            if receipt.unwritten():
-                held_up.add(messages.topic)
-        return list(map(Outcome, prepared, receipts))
-
-    async def _send_after(self, earlier: asyncio.Task[Outcome] | None, messages: Messages) -> Outcome:
-        """Never raises, since other records of the request may have been written."""
-        before = (await earlier).receipt if earlier else None
-        if before and before.failures:
-            failure = Failure(Cause.UNAVAILABLE, "not sent, because an earlier batch for this topic failed")
+    async def deliver(self, request: Request, earlier: list[Receipt] | None = None) -> list[Outcome]:
+        """For a request that is authorised. `earlier` has the receipts of an attempt with the same key."""
+        options, caller, sender = request.options, request.caller, self._sender
+        deadline = monotonic() + self._timeout
+        self._reserve(request)
+        outcomes = await self._prepare(request, deadline)
+        if options.dry_run:
+            return outcomes
+        if request.turn is not None:
+            await request.turn()
+        if earlier is not None:
+            for outcome, receipt in zip(outcomes, earlier, strict=True):
+                outcome.receipt = receipt
+            await sender.send_in_order(outcomes, caller, deadline)
+        elif options.independent:
+            await sender.send_independent(outcomes, caller)
+        elif options.atomic:
+            await sender.send_atomic(outcomes, caller)
+        elif options.detached:
+            await sender.send_detached(outcomes[0], caller, request.reservation)
+        elif len(outcomes) == 1:
+            await sender.send(outcomes[0], caller)
         else:
-            try:
-                return await self.send(messages)
-            except SidecarError as error:
-                failure = Failure(error.cause, error.message)
-        return Outcome(messages, Receipt.failed(len(messages.values), failure))
+            await sender.send_in_order(outcomes, caller, deadline)
+        return outcomes
 
-    def _observed(self, messages: Messages, receipt: Receipt) -> Outcome:
-        topic = messages.topic
-        if topic not in self._labelled_topics:
-            if len(self._labelled_topics) < MAX_TOPIC_LABELS:
-                self._labelled_topics.add(topic)
-            else:
-                topic = "(other)"
-        metrics.records[topic, "written"] += len(receipt.offsets) - len(receipt.failures)
-        if receipt.failures:
-            for cause, count in Counter(failure.cause for failure in receipt.failures.values()).items():
-                metrics.records[topic, cause.value] += count
-        for observe in self.observers:
-            observe(messages, receipt)
-        return Outcome(messages, receipt)
+    def _reserve(self, request: Request) -> None:
+        """Before any work is spent on records that there is no room for."""
+        records = headers = size = 0
+        for batch in request.batches:
+            records += len(batch.values)
+            headers += sum(map(len, batch.headers or ()))
+            size = max(size, batch.size)
+        broker, reservation = self.broker, request.reservation
+        overhead = records * (RECORD_BYTES + broker.record_overhead_bytes)
+        overhead += headers * (HEADER_BYTES + broker.header_overhead_bytes)
+        topics = frozenset([self._names.canonical(batch.topic) for batch in request.batches])
+        reservation.assign(request.caller.name, topics)
+        reservation.grow(max(0, size - reservation.payload), records, overhead)
+
+    async def _prepare(self, request: Request, deadline: float) -> list[Outcome]:
+        options, reservation = request.options, request.reservation
+        encoding = Encoding(reservation, deadline, independent=options.independent)
+        outcomes = await self._encode(request, encoding)
+        if encoding.unregistered and not options.dry_run:
+            # A new version changes latest for everyone, so it waits until the records are known to be good.
+            encoding = Encoding(reservation, deadline, independent=options.independent, register=True)
+            outcomes = await self._encode(request, encoding, tried=outcomes)
+        for batch in request.batches:
+            batch.keys = batch.values = [NULL] * len(batch.values)  # their text is a view of the whole body
+        reservation.take(encoding.size - reservation.payload)
+        return outcomes
+
+    async def _encode(
+        self, request: Request, encoding: Encoding, tried: list[Outcome] | None = None
+    ) -> list[Outcome]:
+        options, several = request.options, len(request.batches) > 1
+        outcomes: list[Outcome] = []
+        for at, batch in enumerate(request.batches):
+            if tried and len(tried[at].refused) == len(batch.values):
+                outcomes.append(tried[at])
+                continue
+            try:
+                outcome = await self._encoder.encode(batch, encoding)
+                # A lone batch is checked as it is sent, unless something must know before.
+                if options.dry_run or encoding.unregistered or (several and not options.independent):
+                    await self._sender.check(outcome, independent=options.independent)
+            except SidecarError as error:
+                if not options.independent:
+                    raise error.but(batch=at if several else None) from None
+                outcome = Outcome(_blank(batch), dict.fromkeys(range(len(batch.values)), error.but()))
+            outcomes.append(outcome)
+        return outcomes
+
+
+def _add_trace(batch: Batch, trace: Headers) -> None:
+    before: list[Headers] = batch.headers or [[]] * len(batch.values)
+    batch.headers = [own if "traceparent" in dict(own) else own + trace for own in before]
+    batch.headers_size = None
+
+
+def _blank(batch: Batch) -> Messages:
+    return Messages(batch.topic, [None] * len(batch.values), [None] * len(batch.values))
+
+
+def _no_reply(outcomes: list[Outcome]) -> Reply:
+    raise AssertionError("each of the requests that went together has its own reply")

@@ -1,42 +1,59 @@
-"""Accepting connections, and turning away those past the limit."""
+"""Accepting connections, and turning away those that there is no room for."""
 
 import asyncio
 import errno
+import logging
+import resource
 import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
-from sidecar import metrics
-from sidecar.dialects import light4j
-from sidecar.errors import Cause, ConfigError, Refused
+from sidecar.errors import ConfigError
+from sidecar.pipeline.capacity import Capacity, Reservation
 from sidecar.tasks import spawn
+from sidecar.web.connection import LINGER, refusal
+from sidecar.web.tls_layer import TlsLayer
+
+log = logging.getLogger(__name__)
+
+# With a small request in hand.
+CONNECTION_BYTES = 20 * 1024
+TLS_CONNECTION_BYTES = 80 * 1024
 
 _BACKLOG = 4096
 _ACCEPTS_PER_TURN = 256
-_LINGER = 10.0  # seconds for a caller that is turned away to send; closing sooner would reset it unanswered
-_BODY = light4j.refuse(
-    Refused(
-        "too many connections are open (limits.max_connections); nothing was written, so try again shortly",
-        Cause.BUSY,
-    )
-).body
-_RESPONSE = (
-    b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\n"
-    b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(_BODY), _BODY)
-)
+_SPARE_FILES = 128  # descriptors kept for the broker, the registry and files
+_PAUSE = 0.2  # seconds without accepting, when descriptors run out
+_TURNED_AWAY_AT_ONCE = 64  # over TLS, where each takes a handshake's memory
 
 
 class Acceptor:
     """uvloop's own server accepts one connection in each turn of the loop, which starves them under load."""
 
     def __init__(
-        self, protocol: Callable[[], asyncio.Protocol], host: str, port: int, tls: ssl.SSLContext | None
+        self,
+        protocol: Callable[[Callable[[], None]], asyncio.Protocol],
+        capacity: Capacity,
+        host: str,
+        port: int,
+        tls: ssl.SSLContext | None,
     ) -> None:
+        """`protocol` is given what to call when its connection closes."""
         self._protocol = protocol
         self._tls = tls
         self._loop = asyncio.get_running_loop()
+        self._open = 0
+        self._reservation = Reservation(capacity)
+        self._reservation.assign("", self)
+        self._cost = TLS_CONNECTION_BYTES if tls else CONNECTION_BYTES
+        self._most, self._limit = min(
+            (capacity.limits.max_connections, "limits.max_connections"),
+            (capacity.budget // 2 // self._cost, "half of limits.max_memory_bytes"),
+        )
+        self._turning_away = asyncio.Semaphore(_TURNED_AWAY_AT_ONCE if tls else _BACKLOG)
+        self._warned = False
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
             family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
@@ -49,38 +66,88 @@ class Acceptor:
             raise ConfigError(f"cannot listen on {host}:{port}: {reason}") from None
         self.port: int = self._socket.getsockname()[1]
         self._socket.setblocking(False)
-        self._loop.add_reader(self._socket, self._accept_waiting)
+        self._listen()
 
     def close(self) -> None:
         self._loop.remove_reader(self._socket)
         self._socket.close()
 
+    def _listen(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket, self._accept_waiting)
+
     def _accept_waiting(self) -> None:
-        with suppress(OSError):  # none is waiting, or one gave up; the rest wake us again
-            for _ in range(_ACCEPTS_PER_TURN):
-                spawn(self._serve(self._socket.accept()[0]))
+        # A new descriptor is the lowest that is free, so its number tells how many are in use.
+        max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63
+        for _ in range(_ACCEPTS_PER_TURN):
+            try:
+                connection = self._socket.accept()[0]
+            except OSError as error:  # usually none is waiting, or one gave up
+                if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM):
+                    self._warn_of_files()
+                    self._loop.remove_reader(self._socket)  # it stays readable, and would spin the loop
+                    self._loop.call_later(_PAUSE, self._listen)
+                return
+            if connection.fileno() >= max_files - _SPARE_FILES:
+                self._warn_of_files()
+                linger = LINGER if connection.fileno() < max_files - _SPARE_FILES // 2 else 0
+                spawn(self._turn_away(connection, "the process's limit on open files", linger))
+            elif self._open >= self._most:
+                spawn(self._turn_away(connection, self._limit, LINGER))
+            else:
+                self._count(1)
+                spawn(self._serve(connection))
+
+    def _count(self, connections: int = -1) -> None:
+        self._open += connections
+        self._reservation.take(0, 0, connections * self._cost)
 
     async def _serve(self, connection: socket.socket) -> None:
+        if not await self._connect(connection, self._protocol(self._count)):
+            self._count(-1)
+
+    async def _turn_away(self, connection: socket.socket, limit: str, linger: float) -> None:
+        if not linger:
+            connection.close()
+            return
+        async with self._turning_away:
+            protocol = _TurnedAway(f"too many connections are open ({limit})")
+            if await self._connect(connection, protocol):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(protocol.closed.wait(), linger)
+                protocol.transport.abort()
+
+    async def _connect(self, connection: socket.socket, protocol: asyncio.Protocol) -> bool:
+        outer = TlsLayer(self._tls, protocol) if self._tls else protocol
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await self._loop.connect_accepted_socket(self._protocol, connection, ssl=self._tls)
-        except OSError:  # it hung up, or failed the TLS handshake
+            await self._loop.connect_accepted_socket(lambda: outer, connection)
+        except OSError:  # it hung up
             connection.close()
+            return False
+        return True
+
+    def _warn_of_files(self) -> None:
+        if not self._warned:
+            self._warned = True
+            self._loop.call_later(60, setattr, self, "_warned", False)
+            log.warning("turning connections away, as few file descriptors are left; raise `ulimit -n`")
 
 
-class TurnedAway(asyncio.Protocol):
+class _TurnedAway(asyncio.Protocol):
     """Answers without the memory that parsing a request would take."""
 
+    def __init__(self, problem: str) -> None:
+        self.closed = asyncio.Event()
+        self._problem: str | None = problem
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._answered = False
-        self._closing = asyncio.get_running_loop().call_later(_LINGER, transport.close)
+        self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if not self._answered:
-            self._answered = True
-            metrics.requests["other", 429] += 1
-            self._transport.write(_RESPONSE)
+        if self._problem is not None:
+            self.transport.write(refusal(self._problem))
+            self._problem = None
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._closing.cancel()
+        self.closed.set()

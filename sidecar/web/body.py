@@ -3,45 +3,52 @@
 import asyncio
 import zlib
 from collections.abc import AsyncIterator, Iterator
+from typing import cast
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from sidecar.config import Limits
+from sidecar.core import Caller
 from sidecar.errors import Cause, Refused, quote
-from sidecar.pipeline.capacity import Claim
+from sidecar.pipeline.capacity import Reservation
+from sidecar.web.connection import Connection
+
+UPLOADS = object()  # stands for the topic, in a caller's share of memory, until its body has arrived
 
 _PIECE_BYTES = 256 * 1024
 _RESERVED_FOR = 1.0  # seconds; after that a slow sender holds room only for what it has sent
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
 
-async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> bytes:
-    if request.content.is_eof() and "Content-Encoding" not in request.headers:
-        body = request.content.read_nowait()  # nothing to wait for, so no timer
-        _check_size(len(body), limits)
-        claim.grow(len(body))
-        return body
-    # Claiming the whole at once keeps large requests from each holding a part and all being refused.
-    claimed = request.content_length or 0
-    _check_size(claimed, limits)
-    claim.grow(claimed)
+def arrived_body(request: web.BaseRequest, limits: Limits) -> bytes | None:
+    """The body, if it came whole with its headers. The connection has been charged for it."""
+    if not request.content.is_eof() or "Content-Encoding" in request.headers:
+        return None
+    body = request.content.read_nowait()
+    _check_size(len(body), limits)
+    return body
+
+
+async def read_body(
+    request: web.BaseRequest, limits: Limits, reservation: Reservation, caller: Caller
+) -> bytes:
+    # Reserving the whole at once keeps large requests from each holding a part and all being refused.
+    expected = request.content_length or 0
+    _check_size(expected, limits)
+    reservation.assign(caller.name, UPLOADS)
+    reservation.grow(expected)
+    cast(Connection, request.protocol).claim(expected)
     pieces, size = [], 0
-
-    def give_back() -> None:
-        nonlocal claimed
-        claim.shrink(claimed - size)
-        claimed = size
-
-    slow = asyncio.get_running_loop().call_later(_RESERVED_FOR, give_back)
+    slow = asyncio.get_running_loop().call_later(
+        _RESERVED_FOR, lambda: reservation.take(size - reservation.payload)
+    )
     try:
         async with asyncio.timeout(limits.body_timeout):
             async for piece in body_pieces(request):
                 size += len(piece)
                 _check_size(size, limits)
-                if size > claimed:
-                    claim.grow(size - claimed)
-                    claimed = size
+                reservation.cover(size)
                 pieces.append(piece)
     except TimeoutError:
         raise Refused(
@@ -64,6 +71,7 @@ async def body_pieces(request: web.BaseRequest) -> AsyncIterator[bytes]:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     try:
         while chunk := await request.content.read(_PIECE_BYTES):
+            cast(Connection, request.protocol).claim(len(chunk))
             if inflater is None:
                 yield chunk
                 continue
@@ -80,8 +88,9 @@ class _Inflater:
     def __init__(self, encoding: str) -> None:
         if encoding not in _WINDOW_BITS:
             raise Refused(
-                f"Content-Encoding {quote(encoding)} is not supported; use gzip or none",
+                f"Content-Encoding {quote(encoding)} is not supported",
                 Cause.WRONG_MEDIA_TYPE,
+                remedy="use gzip or none",
             )
         self._encoding = encoding
         self._stream = zlib.decompressobj(_WINDOW_BITS[encoding])
@@ -106,7 +115,7 @@ class _Inflater:
 def _check_size(size: int, limits: Limits) -> None:
     if size > limits.max_body_bytes:
         raise Refused(
-            f"the body is over limits.max_body_bytes ({limits.max_body_bytes}); send fewer records in "
-            "each request",
+            f"the body is over limits.max_body_bytes ({limits.max_body_bytes})",
             Cause.TOO_LARGE,
+            remedy="send fewer records in each request",
         )

@@ -8,10 +8,13 @@ from typing import Any
 import msgspec
 
 from sidecar.config import Settings, TopicSettings
-from sidecar.core import SCHEMALESS, Format, Reply, Rules, Schema, Side
+from sidecar.core import SCHEMALESS, Caller, Format, Reply, Rules, Schema, Side
+from sidecar.dialects import Call
 from sidecar.dialects.light4j import OneTopic
 from sidecar.errors import Refused
+from sidecar.pipeline.capacity import Reservation
 from sidecar.pipeline.produce import Pipeline
+from sidecar.pipeline.request import Options, Request
 from sidecar.samples import compile_sampler
 
 _ATTEMPTS = 20
@@ -82,12 +85,20 @@ async def _example(
         if record["value"] is not None:
             request["records"] = [record]
             try:
-                [batch] = dialect.parse({"topic": topic}, "", _encode(request))
-                await pipeline.broker.check(await pipeline.encoder.encode(batch))
+                await _dry_run(pipeline, dialect, topic, _encode(request))
                 return request
             except Refused as error:
                 problem = error
     raise problem
+
+
+async def _dry_run(pipeline: Pipeline, dialect: OneTopic, topic: str, body: bytes) -> None:
+    reservation = Reservation(pipeline.capacity)
+    try:
+        batches = dialect.parse(Call({"topic": topic}, {}, {}, body, reservation.require))
+        await pipeline.deliver(Request(batches, Caller(), reservation, dialect.reply, Options(dry_run=True)))
+    finally:
+        reservation.release()
 
 
 def _schemaless_format(settings: TopicSettings) -> Format:

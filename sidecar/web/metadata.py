@@ -5,10 +5,10 @@ from urllib.parse import quote as escape
 import orjson
 from aiohttp import web
 
-from sidecar.core import Broker, Partition, Reply, TopicDetails
+from sidecar.core import Broker, Caller, Partition, Reply, TopicDetails
 from sidecar.dialects.confluent_v2 import REPLY_TYPE, read_partition
 from sidecar.errors import Cause, Refused, quote
-from sidecar.web.access import Access, Caller
+from sidecar.web.access import Access
 from sidecar.web.router import Target
 
 # Clients require these links. What they lead to is administration, which we do not serve.

@@ -25,7 +25,9 @@ class WholeResponse(web.StreamResponse):
         head = _head(reply.status, reply.content_type if reply.body else None, int(time()))
         if reply.status != 204:
             head += b"Content-Length: %d\r\n" % len(reply.body)
-        if not self.keep_alive:
+        if "Connection" in self._extra_headers:
+            self.keep_alive = True  # the connection closes itself, once the caller has stopped sending
+        elif not self.keep_alive:
             head += b"Connection: close\r\n"
         elif request.version != HttpVersion11:
             head += b"Connection: keep-alive\r\n"

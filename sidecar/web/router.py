@@ -7,10 +7,10 @@ from urllib.parse import parse_qsl, unquote
 from aiohttp import web
 from msgspec import Struct
 
-from sidecar.core import Reply
+from sidecar.core import Caller, Reply
 from sidecar.dialects import light4j
 from sidecar.errors import Cause, Refused, SidecarError, quote, suggest
-from sidecar.web.access import Caller
+from sidecar.pipeline.request import PLAIN, Options
 
 MAX_REMEMBERED = 2048
 _SWITCHES = ("dryRun", "atomic", "async")
@@ -19,7 +19,10 @@ _SWITCHES = ("dryRun", "atomic", "async")
 class Target(Struct):
     route: "Route"
     params: dict[str, str]
+    query: dict[str, str] = {}
     switches: frozenset[str] = frozenset()  # those that the query turns on
+    options: Options = PLAIN  # the same, as the pipeline takes them
+    identity: str = ""  # equal for URLs that mean the same
 
 
 Handler = Callable[[web.BaseRequest, Target, Caller], Awaitable[Reply | web.StreamResponse]]
@@ -51,7 +54,7 @@ class Router:
             if route.method == method or (route.method, method) == ("GET", "HEAD"):
                 params = {name: _decoded(value) for name, value in found.groupdict().items()}
                 try:
-                    target = Target(route, params, _read_switches(query, route))
+                    target = _target(route, params, query)
                 except Refused as error:
                     return _refusing(route.path, error, route)
                 if len(self.known) >= MAX_REMEMBERED:
@@ -62,14 +65,22 @@ class Router:
             allowed = ", ".join(route.method for _, route in matches)
             return _refusing("other", WrongMethod(method, allowed), matches[0][1])
         nearest = next((route for _, route in self._routes if route.path[:4] == path[:4]), self._routes[0][1])
-        problem = f"there is no route {quote(path)}; POST records to /producers/<topic> (a / in it is %2F)"
-        return _refusing("other", Refused(problem, Cause.UNKNOWN_ROUTE), nearest)
+        remedy = "POST records to /producers/<topic> (a / in it is %2F)"
+        unknown = Refused(f"there is no route {quote(path)}", Cause.UNKNOWN_ROUTE, remedy=remedy)
+        return _refusing("other", unknown, nearest)
 
 
 class WrongMethod(Refused):
     def __init__(self, method: str, allowed: str) -> None:
         super().__init__(f"this route takes {allowed}, not {quote(method)}", Cause.WRONG_METHOD)
         self.allowed = allowed
+
+
+def _target(route: Route, params: dict[str, str], query: str) -> Target:
+    pairs = parse_qsl(query, keep_blank_values=True)
+    on = _read_switches(pairs, route)
+    options = Options("dryRun" in on, "atomic" in on, "async" in on) if on else PLAIN
+    return Target(route, params, dict(pairs), on, options, repr((route.path, params, sorted(on))))
 
 
 def _refusing(path: str, error: SidecarError, like: Route) -> Target:
@@ -83,12 +94,12 @@ def _decoded(segment: str) -> str:
     return unquote(segment.encode(errors="replace").decode())
 
 
-def _read_switches(query: str, route: Route) -> frozenset[str]:
+def _read_switches(query: list[tuple[str, str]], route: Route) -> frozenset[str]:
     """A misspelt dryRun must not write for real, so what is near a switch is refused. The rest is ignored."""
     if route.method != "POST":
         return frozenset()
     on = set()
-    for name, value in parse_qsl(query, keep_blank_values=True):
+    for name, value in query:
         switch = next((s for s in _SWITCHES if s.lower() == re.sub("[-_]", "", name.lower())), None)
         if switch is None:
             if advice := suggest(name, _SWITCHES):

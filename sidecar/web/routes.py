@@ -1,6 +1,5 @@
 """Every route, on the produce listener and on the management listener."""
 
-from collections.abc import Awaitable
 from functools import cache, partial
 from importlib.resources import files
 
@@ -9,14 +8,14 @@ from aiohttp import web
 
 from sidecar import metrics
 from sidecar.config import Settings
-from sidecar.core import Reply
-from sidecar.dialects import confluent_v2, confluent_v3_reports, light4j
+from sidecar.core import Caller, Reply
+from sidecar.dialects import Dialect, confluent_v2, confluent_v3_reports, light4j
 from sidecar.pipeline.capacity import Capacity
 from sidecar.pipeline.produce import Pipeline
-from sidecar.web.access import Access, Caller
+from sidecar.web.access import Access
 from sidecar.web.describe import describe_topic
 from sidecar.web.metadata import Metadata
-from sidecar.web.produce import Producing
+from sidecar.web.produce import produce
 from sidecar.web.records import Records
 from sidecar.web.router import Handler, Route, Target
 
@@ -24,9 +23,9 @@ _OK = Reply(200, b"OK", "text/plain")
 
 
 def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> list[Route]:
-    producing = Producing(settings, pipeline, access)
-    one_topic = partial(producing.handle, light4j.OneTopic(settings.limits.max_records))
-    several_topics = partial(producing.handle, light4j.SeveralTopics(settings.limits.max_records))
+    def producing(path: str, dialect: Dialect, *switches: str) -> Route:
+        handler = partial(produce, pipeline, settings.limits, dialect)
+        return Route("POST", path, handler, dialect.refuse, ("dryRun", "atomic", *switches))
 
     async def describe(request: web.BaseRequest, target: Target, caller: Caller) -> Reply:
         access.allow_topic(caller, target.params["topic"])
@@ -41,11 +40,14 @@ def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> li
     async def openapi(request: web.BaseRequest, target: Target, caller: Caller) -> Reply:
         return Reply(200, _openapi_document())
 
+    max_records = settings.limits.max_records
     return [
-        Route("POST", "/producers/{topic}", one_topic, switches=("dryRun", "atomic")),
-        Route("POST", "/producers", several_topics, switches=("dryRun", "atomic")),
+        producing("/producers/{topic}", light4j.OneTopic(max_records)),
+        producing("/producers", light4j.SeveralTopics(max_records)),
+        producing("/topics/{topic}", confluent_v2.Produce(max_records), "async"),
+        producing("/topics/{topic}/partitions/{partition}", confluent_v2.Produce(max_records), "async"),
         Route("GET", "/producers/{topic}", describe),
-        *_confluent_routes(settings, pipeline, access, producing),
+        *_confluent_routes(settings, pipeline, access),
         Route("GET", "/openapi.json", openapi),
         Route("GET", "/admin/schema-cache", schema_cache),
         Route("DELETE", "/admin/schema-cache", schema_cache),
@@ -78,24 +80,12 @@ def management_routes(capacity: Capacity, *, own_port: bool = True) -> list[Rout
     ]
 
 
-def _confluent_routes(
-    settings: Settings, pipeline: Pipeline, access: Access, producing: Producing
-) -> list[Route]:
-    waiting = confluent_v2.Produce(settings.limits.max_records)
-    not_waiting = confluent_v2.ProduceAsync(settings.limits.max_records)
+def _confluent_routes(settings: Settings, pipeline: Pipeline, access: Access) -> list[Route]:
     metadata = Metadata(pipeline.broker, access)
-    records = Records(settings, pipeline, access, producing)
-
-    def produce(request: web.BaseRequest, target: Target, caller: Caller) -> Awaitable[Reply]:
-        detached = "async" in target.switches and "dryRun" not in target.switches
-        return producing.handle(not_waiting if detached else waiting, request, target, caller)
-
+    records = Records(pipeline, settings.limits, access)
     v2, v3 = confluent_v2.refuse, confluent_v3_reports.refuse_request
-    switches = ("dryRun", "atomic", "async")
     v3_records = "/v3/clusters/{cluster}/topics/{topic}/records"
     return [
-        Route("POST", "/topics/{topic}", produce, v2, switches),
-        Route("POST", "/topics/{topic}/partitions/{partition}", produce, v2, switches),
         Route("GET", "/topics", metadata.topics, v2),
         Route("GET", "/topics/{topic}", metadata.topic, v2),
         Route("GET", "/topics/{topic}/partitions", metadata.partitions, v2),

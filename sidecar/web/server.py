@@ -1,61 +1,44 @@
 """A listener: routes each request, and turns its reply or error into HTTP."""
 
-import asyncio
 import logging
 import ssl
+from collections.abc import Callable
 from time import perf_counter
+from typing import cast
 
 from aiohttp import web
 
 from sidecar import metrics
-from sidecar.config import Limits
 from sidecar.core import Reply
 from sidecar.errors import Cause, SidecarError
-from sidecar.web.accept import Acceptor, TurnedAway
+from sidecar.pipeline.capacity import Capacity
+from sidecar.web.accept import Acceptor
 from sidecar.web.access import ANONYMOUS, Access
 from sidecar.web.access.rates import OverRate
+from sidecar.web.connection import SPARE_BYTES, Connection
 from sidecar.web.response import WholeResponse
 from sidecar.web.router import Route, Router, WrongMethod
 
 log = logging.getLogger(__name__)
 
 _INTERNAL = SidecarError(
-    "the sidecar failed, and records may or may not be written; see its log", Cause.INTERNAL
+    "the sidecar failed, and records may or may not be written", Cause.INTERNAL, remedy="see its log"
 )
 _CHALLENGED = (Cause.MISSING_TOKEN, Cause.INVALID_TOKEN, Cause.EXPIRED_TOKEN)
-
-
-class _CountingServer(web.Server):
-    open_connections = 0  # the list of them is copied on each use
-
-    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
-        self.open_connections += 1
-        super().connection_made(handler, transport)
-
-    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
-        self.open_connections -= 1
-        super().connection_lost(handler, exc)
 
 
 class Listener:
     """On aiohttp's low-level server: an Application's routing and signals add a fifth to a small request."""
 
-    def __init__(self, routes: list[Route], access: Access, limits: Limits) -> None:
+    def __init__(self, routes: list[Route], access: Access, capacity: Capacity) -> None:
         self._router = Router(routes)
         self._access = access
-        self._max_connections = limits.max_connections
+        self._capacity = capacity
         self._acceptor: Acceptor | None = None
-        self._server = _CountingServer(
-            self._handle,
-            access_log=None,
-            auto_decompress=False,  # it would inflate without a bound, and pass truncated gzip
-            keepalive_timeout=limits.idle_timeout,
-            max_field_size=32 * 1024,  # a JWT with many claims
-            read_bufsize=32 * 1024,  # what a connection may hold before its request is admitted
-        )
+        self._server = web.Server(self._handle)
 
     def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:
-        self._acceptor = Acceptor(self._protocol, host, port, tls)
+        self._acceptor = Acceptor(self._connection, self._capacity, host, port, tls)
         return self._acceptor.port
 
     async def stop(self) -> None:
@@ -64,8 +47,17 @@ class Listener:
         self._server.pre_shutdown()
         await self._server.shutdown(1)
 
-    def _protocol(self) -> asyncio.Protocol:
-        return self._server() if self._server.open_connections < self._max_connections else TurnedAway()
+    def _connection(self, closed: Callable[[], None]) -> Connection:
+        return Connection(
+            self._server,
+            self._capacity,
+            closed,
+            access_log=None,
+            auto_decompress=False,  # it would inflate without a bound, and pass truncated gzip
+            keepalive_timeout=self._capacity.limits.idle_timeout,
+            max_field_size=32 * 1024,  # a JWT with many claims
+            read_bufsize=32 * 1024,
+        )
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         started = perf_counter()
@@ -93,12 +85,27 @@ class Listener:
         if reply.status >= 400:
             if reply.status in (429, 503):
                 headers.setdefault("Retry-After", "1")
-            if request.content.is_eof() and not request.content.exception():
-                request.content.read_nowait()  # or the connection holds the body until its next request
             _log_failure(request, route, reply)
+        if not request.content.at_eof() or request.content.exception():
+            _leave_body(request, headers)
         if (traceability_id := request.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
             headers["X-Traceability-Id"] = traceability_id
         return WholeResponse(reply, headers)
+
+
+def _leave_body(request: web.BaseRequest, headers: dict[str, str]) -> None:
+    """For an answer that goes out with its request's body unread."""
+    content = request.content
+    if content.is_eof() and not content.exception():
+        content.read_nowait()  # or the connection holds the body until its next request
+    # A caller that waits for 100 Continue sends no body now, and its next request must not be read as one.
+    elif (
+        content.exception()
+        or "Expect" in request.headers
+        or not 0 < (request.content_length or 0) <= SPARE_BYTES
+    ):
+        headers["Connection"] = "close"
+        cast(Connection, request.protocol).skip_body()
 
 
 def _log_failure(request: web.BaseRequest, route: Route, reply: Reply) -> None:

@@ -6,93 +6,85 @@ from contextlib import suppress
 from time import monotonic, time
 
 from aiohttp import web
-from msgspec import Struct
 
-from sidecar.config import Limits
+from sidecar.core import Caller
 from sidecar.dialects import confluent_v3_reports as reports
-from sidecar.dialects.confluent_v3 import Item, grouped
+from sidecar.dialects.confluent_v3 import Item, to_batches
 from sidecar.errors import Cause, Refused, SidecarError, Unavailable
-from sidecar.pipeline.capacity import Capacity, Claim
-from sidecar.pipeline.independent import Group, Independent
-from sidecar.web.access import Access, Caller
-from sidecar.web.inbox import Arrival, Inbox, grow_patiently
-from sidecar.web.outbox import Backlog, Outbox
-from sidecar.web.tracing import carry_trace
+from sidecar.pipeline.capacity import Reservation
+from sidecar.pipeline.produce import Pipeline
+from sidecar.pipeline.request import INDEPENDENT, Request
+from sidecar.web.access.rates import OverRate
+from sidecar.web.record_reader import Arrival, RecordReader, may_wait_for_room
+from sidecar.web.report_writer import Backlog, ReportWriter
+from sidecar.web.router import Target
+from sidecar.web.tracing import trace_context
 
 log = logging.getLogger(__name__)
 
 GROUP_RECORDS = 2_000
 MAX_AGE = 24 * 3600  # seconds, as in Confluent
 TICK = 0.25  # seconds between looks at whether a quiet stream must end
-_RATE_RETRY_AFTER = 0.05
+_RETRY_AFTER = 0.02  # seconds between tries for room, or for the caller's rate limit
 _LINGER = 1.0  # closing a socket with unread input resets it, and the caller could lose the last reports
 
 
-class Shared(Struct):
-    """What every stream uses."""
+class _Ended(Exception):
+    """The stream must end before a group is sent. It passes through the pipeline, which reports errors."""
 
-    limits: Limits
-    capacity: Capacity
-    access: Access
-    independent: Independent
-    backlog: Backlog
+    def __init__(self, error: SidecarError | None) -> None:
+        self.error = error  # None if the caller has gone
 
 
 class Stream:
     def __init__(
         self,
-        shared: Shared,
-        request: web.BaseRequest,
+        pipeline: Pipeline,
+        backlog: Backlog,
+        http: web.BaseRequest,
+        target: Target,
         caller: Caller,
-        inbox: Inbox,
-        cluster_id: str,
-        topic: str,
+        reader: RecordReader,
     ) -> None:
-        self._shared = shared
-        self._request = request
+        limits = pipeline.capacity.limits
+        self._pipeline = pipeline
+        self._http = http
+        self._params = target.params
         self._caller = caller
-        self._inbox = inbox
-        self._cluster_id = cluster_id
-        self._topic = topic
+        self._reader = reader
         self._response = web.StreamResponse(headers={"Content-Type": "application/json"})
-        self._outbox = Outbox(request, self._response, shared.backlog, shared.limits.idle_timeout)
+        self._writer = ReportWriter(http, self._response, backlog, limits.idle_timeout)
         self._opened_at = monotonic()
-        self._flying: asyncio.Task[None] | None = None
-        self._group_records = min(GROUP_RECORDS, shared.limits.max_records)
+        self._sending: asyncio.Task[None] | None = None
+        self._group_records = min(GROUP_RECORDS, limits.max_records)
 
     async def run(self, arrivals: list[Arrival]) -> web.StreamResponse:
         """Empties `arrivals`, which is what was read before the body proved to be a stream."""
-        if (
-            traceability_id := self._request.headers.get("X-Traceability-Id", "")
-        ).isprintable() and traceability_id:
+        if (traceability_id := self._http.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
             self._response.headers["X-Traceability-Id"] = traceability_id
-        with suppress(ConnectionError):  # the outbox will find that out too
-            await self._response.prepare(self._request)
+        with suppress(ConnectionError):  # the report writer will find that out too
+            await self._response.prepare(self._http)
         ending: SidecarError | None
         try:
             try:
                 await self._relay(arrivals)
             finally:
-                if self._flying is not None:
-                    await self._flying
-            ending = self._inbox.error
+                if self._sending is not None:
+                    await self._sending
+            ending = self._reader.error
+        except _Ended as ended:
+            ending = ended.error
         except SidecarError as error:
             ending = error
         except Exception:  # the status has gone out, so the listener could not answer for us
             log.exception("a stream failed")
-            problem = "the sidecar failed, and records with no report may or may not be written; see its log"
-            ending = SidecarError(problem, Cause.INTERNAL)
+            problem = "the sidecar failed, and records with no report may or may not be written"
+            ending = SidecarError(problem, Cause.INTERNAL, remedy="see its log")
         if ending is not None:
-            if ending.cause is not Cause.INTERNAL:
-                ending = SidecarError(
-                    ending.message,
-                    ending.cause,
-                    remedy="the stream ends here, and no record from here on was written",
-                )
-            self._outbox.put(reports.refuse(ending).body)
-        discarding = asyncio.create_task(self._inbox.discard_rest())
+            self._writer.put(reports.end_of_stream(ending))
+        discarding = asyncio.create_task(self._reader.discard_rest())
         try:
-            await self._outbox.finish()
+            await self._writer.finish()
             await asyncio.wait([discarding], timeout=_LINGER)
         finally:
             discarding.cancel()
@@ -100,79 +92,84 @@ class Stream:
         return self._response
 
     async def _relay(self, arrivals: list[Arrival]) -> None:
-        inbox = self._inbox
-        while (arrivals or not inbox.ended) and not self._outbox.gone:
-            arrival = arrivals.pop(0) if arrivals else await inbox.receive(TICK)
+        reader = self._reader
+        while (arrivals or not reader.ended) and not self._writer.gone:
+            arrival = arrivals.pop(0) if arrivals else await reader.receive(TICK)
             if arrival is None:
-                if self._flying is not None and self._flying.done():
-                    self._flying.result()  # a caller may be waiting for reports that will not come
-                if not inbox.ended:
+                if self._sending is not None and self._sending.done():
+                    self._sending.result()  # a caller may be waiting for reports that will not come
+                if not reader.ended:
                     self._check_life()
-                    inbox.check_idle()
+                    reader.check_idle()
                 continue
-            start = 0
-            while start < len(arrival.items):
+            for start in range(0, len(arrival.items), self._group_records):
                 items = arrival.items[start : start + self._group_records]
-                await self._launch(items, len(arrival.text) * len(items) // len(arrival.items))
-                start += len(items)
-            inbox.progress_at = monotonic()  # the time that we took was not the caller's silence
+                await self._writer.room()
+                self._check_life()
+                its_turn = asyncio.get_running_loop().create_future()
+                size = len(arrival.text) * len(items) // len(arrival.items)
+                self._sending = asyncio.create_task(self._send(items, size, self._sending, its_turn))
+                await asyncio.wait([its_turn, self._sending], return_when=asyncio.FIRST_COMPLETED)
+                if self._sending.done():
+                    self._sending.result()
+            reader.progress_at = monotonic()  # the time that we took was not the caller's silence
 
-    async def _launch(self, items: list[Item], size: int) -> None:
-        shared = self._shared
-        await self._outbox.room()
-        self._check_life()
-        group = grouped(self._topic, items, size)
-        claims = [Claim(shared.capacity)]
-        try:
-            try:
-                await self._wait_for_allowance(group)
-                await grow_patiently(shared.capacity, claims[0], size, group.count)
-                await shared.independent.encode(group)
-                # Not waited for: streams that each hold their first claim could wait on one another.
-                claims.append(Claim(shared.capacity, group.size))
-            except SidecarError as error:
-                group.refuse(error)
-            if self._flying is not None:
-                await self._flying  # a second group in flight could overtake a record that is sent again
+    async def _send(
+        self,
+        items: list[Item],
+        size: int,
+        previous: asyncio.Task[None] | None,
+        its_turn: asyncio.Future[None],
+    ) -> None:
+        async def wait_for_turn() -> None:
+            if previous is not None:
+                await previous  # a second group at the broker could overtake a record that is sent again
             self._check_life()
-            if not self._outbox.gone:
-                self._flying, claims = asyncio.create_task(self._fly(group, claims)), []
-                await asyncio.sleep(0)  # it must be on its way before the next is read
-        finally:
-            for claim in claims:
-                claim.release()
+            its_turn.set_result(None)
 
-    async def _fly(self, group: Group, claims: list[Claim]) -> None:
+        records = to_batches(self._params["topic"], items, size)
+        told = reports.Reports(self._params["cluster"], records)
+        trace, capacity, started = trace_context(self._http.headers), self._pipeline.capacity, monotonic()
         try:
-            receipt = await self._shared.independent.send(group)
-            self._outbox.put(reports.stream_reports(self._cluster_id, group, receipt))
+            while True:
+                reservation = Reservation(capacity)
+                try:
+                    reply = await self._pipeline.produce(
+                        Request(
+                            records.batches,
+                            self._caller,
+                            reservation,
+                            told.of_stream,
+                            INDEPENDENT,
+                            trace,
+                            turn=wait_for_turn,
+                        )
+                    )
+                    break
+                except Refused as error:
+                    # A stream slows down where a request would be refused.
+                    waits = isinstance(error, OverRate) or may_wait_for_room(error, capacity, started)
+                    if not waits or capacity.draining or not self._http.transport:
+                        reply = told.of_refused_group(error)
+                        break
+                finally:
+                    reservation.release()
+                await asyncio.sleep(_RETRY_AFTER)
+                self._check_life()
         finally:
-            for claim in claims:
-                claim.release()
-
-    async def _wait_for_allowance(self, group: Group) -> None:
-        """A rate limit slows a stream down."""
-        batches = [part.batch for part in group.parts]
-        while batches:
-            try:
-                self._shared.access.allow_batches(self._caller, batches)
-                break
-            except Refused as error:
-                if (
-                    error.cause is not Cause.BUSY
-                    or self._shared.capacity.draining
-                    or not self._request.transport
-                ):
-                    raise
-            await asyncio.sleep(_RATE_RETRY_AFTER)
-            self._check_life()
-        if "traceparent" in self._request.headers:
-            carry_trace(self._request.headers, batches)
+            if previous is not None:
+                await previous  # reports keep the order of their records
+        self._writer.put(reply.body)
 
     def _check_life(self) -> None:
-        if self._shared.capacity.draining and not self._request.content.is_eof():
-            raise Unavailable("the sidecar is shutting down")
+        if self._writer.gone:
+            raise _Ended(None)
+        if self._pipeline.capacity.draining and not self._http.content.is_eof():
+            raise _Ended(Unavailable("the sidecar is shutting down"))
         if time() >= self._caller.expires_at:
-            raise Refused("the token has expired; open a new stream with a fresh one", Cause.EXPIRED_TOKEN)
+            remedy = "open a new stream with a fresh one"
+            raise _Ended(Refused("the token has expired", Cause.EXPIRED_TOKEN, remedy=remedy))
         if monotonic() - self._opened_at > MAX_AGE:
-            raise Refused("a stream may stay open for 24 hours; open a new one", Cause.TOO_SLOW)
+            raise _Ended(
+                Refused("a stream may stay open for 24 hours", Cause.TOO_SLOW, remedy="open a new one")
+            )

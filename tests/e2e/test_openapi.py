@@ -7,12 +7,10 @@ from schemathesis.specs.openapi import checks
 
 from sidecar.backends.kafka.backend import KafkaNames
 from sidecar.config import Settings
-from sidecar.pipeline.produce import Pipeline
-from sidecar.schemas.cache import SchemaCache
-from sidecar.schemas.folder import SchemaFolder
 from sidecar.web.access import Access
 from sidecar.web.routes import produce_routes
 from tests.e2e.tallies import tally_schema
+from tests.pipeline.fakes import pipeline_over
 
 EXAMPLES = 20  # for each route that takes a body
 CHECKS = [
@@ -34,21 +32,13 @@ async def test_the_document_lists_exactly_the_routes_and_switches_that_exist(doc
         return {name for name in named if document["components"]["parameters"][name]["in"] == "query"}
 
     config = Settings()
-    routes = produce_routes(
-        config, Pipeline(config, SchemaCache(None, SchemaFolder()), Unused()), Access(config, KafkaNames())
-    )
+    routes = produce_routes(config, pipeline_over(), Access(config, KafkaNames()))
     assert {
         (method.upper(), path): (switches(operation), operation.get("security") == [])
         for path, item in document["paths"].items()
         for method, operation in item.items()
         if method != "parameters"
     } == {(route.method, route.path): (set(route.switches), route.public) for route in routes}
-
-
-class Unused:
-    """Building routes asks nothing of the broker."""
-
-    check = None
 
 
 def test_schemathesis_finds_no_server_error_and_no_undocumented_reply(

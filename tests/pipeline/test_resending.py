@@ -1,19 +1,14 @@
-from sidecar.config import Settings
-from sidecar.core import Failure, Messages, Receipt
+from sidecar.core import Caller, Failure, Format, Receipt
 from sidecar.dialects.statuses import combined_status
 from sidecar.errors import Cause
-from sidecar.pipeline.produce import Pipeline
-from sidecar.schemas.cache import SchemaCache
-from sidecar.schemas.folder import SchemaFolder
+from sidecar.pipeline.request import Request
+from tests.pipeline.fakes import Broker, batch, pipeline_over
 
 
-class BrokerThatRefusesTwice:
+class BrokerThatRefusesTwice(Broker):
     def __init__(self):
         self.refusals = [b"first"] * 2
         self.written = []
-
-    async def check(self, messages):
-        pass
 
     async def send(self, messages, queued=None):
         [value] = messages.values
@@ -26,11 +21,14 @@ class BrokerThatRefusesTwice:
 
 async def test_a_retry_never_lets_a_later_batch_overtake_an_earlier_one():
     broker = BrokerThatRefusesTwice()
-    pipeline = Pipeline(Settings(), SchemaCache(None, SchemaFolder()), broker)
-    batches = [("a", b"other"), ("b", b"first"), ("b", b"second")]
-    prepared = [Messages(topic, [None], [value]) for topic, value in batches]
-    receipts = [outcome.receipt for outcome in await pipeline.send_all(prepared, atomic=False)]
-    for status in (500, 200):
-        await pipeline.resend_failed(prepared, receipts)
+    pipeline = pipeline_over(broker)
+    records = [("a", '"other"'), ("b", '"first"'), ("b", '"second"')]
+    receipts = None
+    for status in (500, 500, 200):
+        batches = [batch(text, topic=topic, format=Format.STRING) for topic, text in records]
+        outcomes = await pipeline.deliver(
+            Request(batches, Caller(), pipeline.capacity.admit(), None), receipts
+        )
+        receipts = [outcome.receipt for outcome in outcomes]
         assert combined_status(receipts) == status
     assert broker.written == [b"other", b"first", b"second"]

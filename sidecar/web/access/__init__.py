@@ -5,11 +5,10 @@ import re
 from time import time
 
 from aiohttp import hdrs, web
-from msgspec import Struct
 from multidict import istr
 
 from sidecar.config import Settings
-from sidecar.core import Batch, TopicNames
+from sidecar.core import Batch, Caller, TopicNames
 from sidecar.errors import Cause, Refused, Unavailable, quote
 from sidecar.web.access.rates import RateLimiter
 from sidecar.web.access.rules import NO_TOKEN, Grants, Token
@@ -23,13 +22,6 @@ _SCOPE_TOKEN = istr("X-Scope-Token")
 _LOCAL_HOST = re.compile(r"((.+\.)?localhost\.?|[0-9.]+|\[.+\]|)(:[0-9]*)?", re.I)
 
 _Credentials = tuple[str | None, str | None, Certificate | None]  # Authorization, X-Scope-Token, TLS
-
-
-class Caller(Struct, frozen=True):
-    name: str = ""  # keeps one caller's idempotency keys and rates from another's
-    expires_at: float = math.inf  # epoch seconds; a stream that outlasts it must end
-    topics: re.Pattern[str] | None = None  # None: all of them
-    admin: bool = False
 
 
 ANONYMOUS = Caller()

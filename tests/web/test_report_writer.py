@@ -1,7 +1,7 @@
 import asyncio
 from random import Random
 
-from sidecar.web.outbox import MAX_BACKLOG_BYTES, Backlog, Outbox
+from sidecar.web.report_writer import MAX_BACKLOG_BYTES, Backlog, ReportWriter
 
 
 class SlowReader:
@@ -19,7 +19,7 @@ class SlowReader:
 
 async def test_a_full_backlog_pauses_only_the_stream_that_is_not_read():
     backlog, reader = Backlog(), SlowReader()
-    stalled, other = Outbox(None, reader, backlog, 60), Outbox(None, SlowReader(), backlog, 60)
+    stalled, other = ReportWriter(None, reader, backlog, 60), ReportWriter(None, SlowReader(), backlog, 60)
     sent = [Random(n).randbytes(MAX_BACKLOG_BYTES // 8) for n in range(9)]
     for reports in sent:
         await stalled.room()

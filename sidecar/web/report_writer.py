@@ -20,7 +20,7 @@ class Backlog:
     size = 0
 
 
-class Outbox:
+class ReportWriter:
     def __init__(
         self, request: web.BaseRequest, response: web.StreamResponse, backlog: Backlog, patience: float
     ) -> None:

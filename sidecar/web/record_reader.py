@@ -7,11 +7,12 @@ from aiohttp import web
 from msgspec import Struct
 
 from sidecar.config import Limits
+from sidecar.core import Caller
 from sidecar.dialects.concatenated import Splitter
 from sidecar.dialects.confluent_v3 import Item, oversized, read_records
 from sidecar.errors import Cause, Refused, SidecarError
-from sidecar.pipeline.capacity import Capacity, Claim
-from sidecar.web.body import body_pieces
+from sidecar.pipeline.capacity import Capacity, Reservation
+from sidecar.web.body import UPLOADS, body_pieces
 
 _RETRY_AFTER = 0.01  # seconds between tries for room
 _STALEMATE = 2.0
@@ -22,10 +23,10 @@ class Arrival(Struct, gc=False):
     text: bytes
 
 
-class Inbox:
+class RecordReader:
     """Reads no further than it is asked to, so TCP holds back a sender that is too fast."""
 
-    def __init__(self, request: web.BaseRequest, limits: Limits, capacity: Capacity) -> None:
+    def __init__(self, request: web.BaseRequest, limits: Limits, capacity: Capacity, caller: Caller) -> None:
         self.ended = False
         self.error: SidecarError | None = None  # why it ended, unless the body did
         self.progress_at = monotonic()
@@ -37,7 +38,8 @@ class Inbox:
         self._splitter = Splitter()
         self._limits = limits
         self._capacity = capacity
-        self._held: Claim | None = None  # for a record that spans several pieces
+        self._held = Reservation(capacity)  # for a record that spans several pieces
+        self._held.assign(caller.name, UPLOADS)
 
     @property
     def midway(self) -> bool:
@@ -60,7 +62,9 @@ class Inbox:
         except SidecarError as error:
             self.end(error)
             return None
-        items, broken = read_records(text, self._limits.max_body_bytes) if text else ([], None)
+        items, broken = (
+            read_records(text, self._limits.max_body_bytes, self._held.require) if text else ([], None)
+        )
         if broken or piece is None:
             self.end(broken)
         return Arrival(items, text) if items else None
@@ -111,24 +115,25 @@ class Inbox:
         elif before:
             if before + len(piece) > self._limits.max_body_bytes:
                 raise oversized(self._limits.max_body_bytes)
-            self._held = self._held or Claim(self._capacity)
-            await grow_patiently(self._capacity, self._held, len(piece), 0)
+            await self._grow_patiently(len(piece))
         return text
 
     def _release_held(self) -> None:
-        if self._held is not None:
-            self._held.release()
-            self._held = None
+        self._held.take(-self._held.payload)
+
+    async def _grow_patiently(self, size: int) -> None:
+        started = monotonic()
+        while True:
+            try:
+                return self._held.grow(size)
+            except Refused as error:
+                if not may_wait_for_room(error, self._capacity, started):
+                    raise
+            await asyncio.sleep(_RETRY_AFTER)
 
 
-async def grow_patiently(capacity: Capacity, claim: Claim, size: int, records: int) -> None:
+def may_wait_for_room(error: Refused, capacity: Capacity, since: float) -> bool:
     """A stream waits for room where a request would be refused."""
-    started = monotonic()
-    while True:
-        try:
-            return claim.grow(size, records)
-        except Refused:
-            # With no records to be answered, the room is held by unfinished bodies, which may be waiting too.
-            if monotonic() - started > (capacity.limits.body_timeout if capacity.records else _STALEMATE):
-                raise
-        await asyncio.sleep(_RETRY_AFTER)
+    # With no records to be answered, the room is held by unfinished bodies, which may be waiting too.
+    patience = capacity.limits.body_timeout if capacity.records else _STALEMATE
+    return error.cause is Cause.BUSY and monotonic() - since <= patience

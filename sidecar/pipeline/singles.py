@@ -1,0 +1,71 @@
+"""Requests of one record that arrive in one turn of the loop cross the pipeline together."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+
+from sidecar.core import NULL, Batch, Caller, Outcome, Stage
+from sidecar.errors import Cause, SidecarError
+from sidecar.pipeline.columns import joined, messages_between, receipt_between
+from sidecar.tasks import spawn
+
+MAX_BYTES = 16 * 1024  # of a body; a larger one has little to gain
+MAX_TOGETHER = 256
+
+_Waiting = list[tuple[Batch, "asyncio.Future[list[Outcome]]"]]
+
+
+class Singles:
+    def __init__(self, deliver: Callable[[Batch, Caller], Awaitable[Outcome]], max_together: int) -> None:
+        """`deliver` takes records that stand or fall alone."""
+        self._deliver = deliver
+        self._max_together = max_together
+        self._gathering: dict[Hashable, _Waiting] = {}
+
+    def add(self, batch: Batch, caller: Caller) -> "asyncio.Future[list[Outcome]]":
+        """The future gives, or raises, what the request would have got alone."""
+        # A null needs no schema, so it must not share the look-up, or the refusal, of what does.
+        kind = (
+            batch.topic,
+            caller.name,
+            batch.key_ref,
+            batch.value_ref,
+            batch.keys[0] == NULL,
+            batch.values[0] == NULL,
+            batch.bytes_encoding,
+            batch.default_bytes_encoding,
+        )
+        waiting = self._gathering.get(kind)
+        if waiting is None or len(waiting) >= self._max_together:
+            waiting = self._gathering[kind] = []
+            spawn(self._run(kind, waiting, caller))
+        answer: asyncio.Future[list[Outcome]] = asyncio.Future()
+        waiting.append((batch, answer))
+        return answer
+
+    async def _run(self, kind: Hashable, waiting: _Waiting, caller: Caller) -> None:
+        if self._gathering.get(kind) is waiting:
+            del self._gathering[kind]
+        batch = joined([batch for batch, _ in waiting])
+        sizes = [batch.headers_size for batch, _ in waiting]
+        batch.headers_size = None if None in sizes else sum(filter(None, sizes))
+        try:
+            outcome = await self._deliver(batch, caller)
+        except Exception as error:
+            for _, answer in waiting:
+                if not answer.done():
+                    answer.set_exception(error.but() if isinstance(error, SidecarError) else error)
+            return
+        messages, receipt, refused = outcome.messages, outcome.receipt, outcome.refused
+        assert receipt is not None
+        for index, (batch, answer) in enumerate(waiting):
+            if answer.done():  # its handler was cancelled, at shutdown
+                continue
+            if index not in refused:
+                own = receipt_between(receipt, index, index + 1)
+                answer.set_result(
+                    [Outcome(messages_between(messages, index, index + 1), {}, own, Stage.WRITTEN)]
+                )
+            elif refused[index].cause is Cause.TOO_LARGE and len(waiting) > 1:  # perhaps only together
+                spawn(self._run(None, [(batch, answer)], caller))
+            else:
+                answer.set_exception(refused[index].but(index=None if refused[index].index is None else 0))

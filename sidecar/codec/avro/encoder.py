@@ -59,8 +59,10 @@ class AvroCodec:
         encoded: list[bytes | None] = []
         state = State()
         state.limit = state.room = self._limit
+        state.saw_zero = False
+        write = self._write_shaped  # calling an attribute that is not a method is slower
         try:
-            done = self._write_shaped(items, prefix, encoded, state)
+            done = write(items, prefix, encoded, state)
         except _STOPPED as error:
             if isinstance(error, InvalidValue) and error.cause is Cause.TOO_LARGE:
                 raise in_item(error, len(encoded)) from None

@@ -12,12 +12,12 @@ _MAX_OPTIONAL_FIELDS = 8 * 2**20
 
 
 class State:
-    """Made for every call, so it has no `__init__`: whoever makes one sets `limit` and `room`."""
+    """Made for every call, so it has no `__init__`: whoever makes one sets the first three attributes."""
 
     limit: int  # on the call's output, in bytes
     room: int  # what is left of the limit: exact between items, and within one lessened by `spend`
+    saw_zero: bool  # in a float or a double, where it may have been sent as -0
     optional_fields = 0
-    saw_zero = False  # in a float or a double
     # While a union tries more than one branch: what each union inside it made of each object, and their size.
     outcomes: dict[tuple[object, int], bytes | InvalidValue] | None = None
     outcome_bytes = 0

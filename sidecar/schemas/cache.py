@@ -71,6 +71,11 @@ class SchemaCache:
             return await self._registrations.run(ref, partial(self._register, self.registry, lookup))
         return lookup.schema or in_folder
 
+    def holds(self, ref: SchemaRef) -> bool:
+        """Whether the registry had it when last asked."""
+        lookup: Lookup | None = self.memory.get(ref)
+        return lookup is not None and lookup.schema is not None
+
     async def latest(self, topic: str, subject: str, max_age: float) -> Schema | None:
         """With a max_age of 0, as of this call."""
         ref = SchemaRef(subject=subject)

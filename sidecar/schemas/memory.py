@@ -37,12 +37,15 @@ class SchemaMemory:
         room = self.max_bytes - self.max_bytes // _GARBAGE_SHARE
         return room // 2 if unregistered else room
 
-    def get(self, key: Hashable) -> Any:
+    def get(self, key: Hashable, *, registered: bool = False) -> Any:
+        """`registered` says that the entry has turned out to be so."""
         if (entry := self._entries.get(key)) is None:
             return None
         self._entries.move_to_end(key)
         if key in self._unregistered:
             self._unregistered.move_to_end(key)
+            if registered:
+                self.put(key, entry[0], entry[1] - ENTRY_BYTES)
         return entry[0]
 
     def put(self, key: Hashable, value: object, size: int, *, unregistered: bool = False) -> None:
@@ -57,18 +60,18 @@ class SchemaMemory:
             self._unregistered_bytes > self.room(unregistered=True)
             or 2 * len(self._unregistered) > self._max_entries
         ):
-            self._evict(next(iter(self._unregistered)))
+            self.evict(next(iter(self._unregistered)))
         while self.held_bytes > self.room() or len(self._entries) > self._max_entries:
-            self._evict(next(iter(self._entries)))
+            self.evict(next(iter(self._entries)))
 
     def all(self, kind: type[T]) -> list[T]:
         return [value for value, _ in self._entries.values() if isinstance(value, kind)]
 
     def forget(self, kind: type = object) -> None:
         for key in [key for key, (value, _) in self._entries.items() if isinstance(value, kind)]:
-            self._evict(key)
+            self.evict(key)
 
-    def _evict(self, key: Hashable) -> None:
+    def evict(self, key: Hashable) -> None:
         self._garbage_bytes += self._remove(key)
         if self._garbage_bytes > self.max_bytes // _GARBAGE_SHARE:
             # Generated code refers to itself, and is too few objects for the collector to come by itself.

@@ -137,7 +137,8 @@ class Chooser:
 
     async def _by_text(self, ref: SchemaRef, text: str, register: bool) -> Schema:
         sent = Schema(ref.format or await self._format_of_text(ref), text)
-        await self._compiler.codec(sent, self._rules)  # bad text is refused as such, not as unknown
+        if not self._cache.holds(SchemaRef(sent.format, ref.subject or self._own_subject, text=text)):
+            await self._compiler.codec(sent, self._rules)  # bad text is refused as such, not as unknown
         if (avro := await self.single_object(sent)) and (avro.in_folder or self.framing.avro_only):
             return sent
         may_embed = self.framing.can_name(sent)

@@ -4,32 +4,41 @@ import asyncio
 import gzip
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from copy import copy
+from functools import partial
 from typing import Any, TypeVar, cast
-
-from cachetools import LRUCache
 
 from sidecar import codec
 from sidecar.core import Codec, Format, Rules, Schema
-from sidecar.errors import ConfigError
+from sidecar.errors import Cause, ConfigError, Refused
 from sidecar.framing import SingleObject
 from sidecar.schemas.folder import SchemaFolder, file_name
+from sidecar.schemas.memory import ENTRY_BYTES, SchemaMemory, text_bytes
+from sidecar.serializers.cost import compiled_bytes
+from sidecar.serializers.turns import Turns
 from sidecar.tasks import SingleFlight
 
 T = TypeVar("T")
 
-BYTES_PER_SLOT = 16 * 1024  # a larger schema takes the room of several
-
 
 class Compiler:
-    def __init__(self, folder: SchemaFolder, max_schemas: int = 1000) -> None:
+    def __init__(self, folder: SchemaFolder, memory: SchemaMemory) -> None:
         self._folder = folder
         self._meanings = folder_meanings(folder)
-        self._compiled: LRUCache[Hashable, tuple[Any, int]] = LRUCache(
-            max_schemas, lambda entry: min(max_schemas, entry[1] // BYTES_PER_SLOT + 1)
-        )
+        self._memory = memory
         self._running: SingleFlight[Any] = SingleFlight()
-        # Threads of its own, so that a flood of new schemas cannot hold up broker and DNS look-ups.
+        self._turns = Turns()
+        self._topic = ""
+        # Threads of its own, so that new schemas cannot hold up broker and DNS look-ups. Unregistered texts
+        # take turns, and so leave one thread free.
         self._threads = ThreadPoolExecutor(2, "compile")
+
+    def for_topic(self, topic: str) -> "Compiler":
+        """The same compiler, with new texts waiting in that topic's queue."""
+        view = copy(self)
+        view._topic = topic
+        return view
 
     async def codec(self, schema: Schema, rules: Rules) -> Codec:
         return await self._once(
@@ -47,18 +56,42 @@ class Compiler:
         fingerprint, gzipped, files = await self._once(schema, SingleObject, work)
         return SingleObject(fingerprint, gzipped, any(map(self._folder.holds, files)))
 
-    def flush(self) -> None:
-        self._compiled.clear()
-
     async def _once(self, schema: Schema, kind: Hashable, work: Callable[[], T]) -> T:
         key = schema.format, schema.text, schema.references, kind
+        unregistered = _is_unregistered(schema)
+        if (result := self._memory.get(key, registered=not unregistered)) is None:
+            run = partial(
+                self._compile, key, schema, work, text_bytes if kind is SingleObject else compiled_bytes
+            )
+            result = await self._running.run((key, unregistered), run)
+        return cast(T, result)
 
-        async def run() -> T:
-            result = await asyncio.get_running_loop().run_in_executor(self._threads, work)
-            self._compiled[key] = result, len(schema.text)
-            return result
+    async def _compile(
+        self, key: Hashable, schema: Schema, work: Callable[[], T], cost: Callable[[Schema], int]
+    ) -> T:
+        memory, unregistered = self._memory, _is_unregistered(schema)
+        in_thread = partial(asyncio.get_running_loop().run_in_executor, self._threads)
+        room = memory.room(unregistered=unregistered) - ENTRY_BYTES
+        async with self._turns.take(self._topic, len(schema.text)) if unregistered else nullcontext():
+            if (size := cast(int, await in_thread(partial(cost, schema)))) > room:
+                raise Refused(
+                    f"once compiled, the schema would take about {size >> 20} MiB, of at most {room >> 20}",
+                    Cause.TOO_LARGE,
+                    remedy="register it and name it by id, or " * unregistered
+                    + "raise limits.max_memory_bytes",
+                )
+            memory.put(key, None, size, unregistered=unregistered)  # makes the room first
+            try:
+                result = await in_thread(work)
+            except Exception:
+                memory.evict(key)
+                raise
+        memory.put(key, result, size, unregistered=unregistered)
+        return cast(T, result)
 
-        return cast(T, self._compiled[key][0] if key in self._compiled else await self._running.run(key, run))
+
+def _is_unregistered(schema: Schema) -> bool:
+    return schema.id is None and schema.version is None
 
 
 def folder_meanings(folder: SchemaFolder) -> dict[tuple[bytes, str], list[Schema]]:

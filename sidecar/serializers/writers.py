@@ -32,9 +32,15 @@ class Writers:
         self.recent: dict[Question, Writer] = {}
         self._settings = settings
         self._cache = cache
-        self._compiler = Compiler(cache.folder, settings.limits.max_cached_schemas)
+        self._compiler = Compiler(cache.folder, cache.memory)
         self._chooser = chooser
         cache.on_change = self.recent.clear
+        cache.memory.max_bytes = settings.limits.schema_memory_bytes
+
+    @property
+    def held_bytes(self) -> int:
+        """An estimate for all cached and compiled schemas, which stays under limits.schema_memory_bytes."""
+        return self._cache.memory.held_bytes
 
     async def choose(self, question: Question, *, fresh: bool = False, register: bool = False) -> Writer:
         topic, side, ref, requested_encoding, default_encoding = question
@@ -49,7 +55,8 @@ class Writers:
             message=ref.message,
             key=side == "key",
         )
-        chooser = self._chooser(self._cache, self._compiler, self._settings, topic, side, rules)
+        compiler = self._compiler.for_topic(topic)
+        chooser = self._chooser(self._cache, compiler, self._settings, topic, side, rules)
         choice = await chooser.choose(ref, fresh=fresh, register=register)
         format = choice.format if isinstance(choice, Schema) else choice
         if ref.message is not None and format not in (Format.PROTOBUF, Format.PROTOBUF_NATIVE):
@@ -59,7 +66,7 @@ class Writers:
         elif choice.format in SCHEMALESS:
             writer = Writer(schemaless.codec_for(choice.format, side), schema=choice)
         else:
-            writer = Writer(await self._compiler.codec(choice, rules), schema=choice)
+            writer = Writer(await compiler.codec(choice, rules), schema=choice)
             if chooser.framed and not chooser.unregistered:
                 avro = await chooser.single_object(choice)
                 writer.prefix, writer.header = chooser.framing.write(choice, writer.codec, avro, side)
@@ -74,5 +81,4 @@ class Writers:
 
     def flush(self) -> None:
         self._cache.memory.forget()
-        self._compiler.flush()
         self.recent.clear()

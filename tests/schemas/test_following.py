@@ -16,6 +16,7 @@ from sidecar.schemas.folder import SchemaFolder
 from sidecar.schemas.lookup import Timing
 from sidecar.serializers import folder_check
 from sidecar.serializers.writers import Writers
+from tests.schemas.store import Store
 
 PAYMENT = {"account": 7, "amount": 500}
 
@@ -27,22 +28,6 @@ def payment(*fields, subject="t-value", version=1, id=1):
 
 BEFORE, AFTER = payment("account", "amount"), payment("amount", "account")
 PINS = [SchemaRef(id=1), SchemaRef(version=1)]
-
-
-class Store:
-    """A registry whose contents a test can replace."""
-
-    def __init__(self, *schemas):
-        self.schemas, self.failure, self.calls = schemas, None, []
-
-    def subject(self, topic, side):
-        return f"{topic}-{side}"
-
-    async def fetch(self, ref):
-        self.calls.append(ref)
-        if self.failure:
-            raise self.failure
-        return SchemaFolder(self.schemas).find(ref)
 
 
 def writers_of(store, folder=(), pin_max_age=3600, **topic_settings):

@@ -18,7 +18,7 @@ def messages(topic, *values):
 
 
 def raise_fatal_errors(broker):
-    for producer in broker._open:
+    for producer in broker._producers.open:
         handle = ctypes.c_void_p.from_address(id(producer.client) + object.__basicsize__)
         ctypes.CDLL(cimpl.__file__).rd_kafka_test_fatal_error(
             handle, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER, b"injected"
@@ -41,7 +41,7 @@ async def test_a_fatal_error_needs_no_restart(broker, kafka):
     caught = asyncio.create_task(broker.send(messages(topic, b"caught"), queued.set))
     await queued.wait()
     raise_fatal_errors(broker)
-    assert combined_status([await caught]) == 504
+    assert combined_status([await caught]) == 503  # it was still lingering
     assert combined_status([await broker.send(messages(topic, b"after"))]) == 200
     assert combined_status([(await broker.send_atomic([messages(topic, b"atomic again")]))[0]]) == 200
     assert [message.value() for message in kafka.read(topic)] == [

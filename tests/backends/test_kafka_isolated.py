@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sidecar.backends.kafka.isolated import send_isolated, unsent_receipt
 from sidecar.backends.kafka.limits import BATCH_OVERHEAD, TopicLimits, record_bytes
-from sidecar.backends.kafka.producer import PendingSend
+from sidecar.backends.kafka.pending import PendingSend
 from sidecar.core import Messages
 
 LIMIT = 600
@@ -27,7 +27,7 @@ def test_the_receipt_matches_the_log_and_order_holds(sent, independent, split):
     logs = {0: [], 1: [], 2: []}
 
     async def send_part(part):
-        send = PendingSend(len(part.values), None)
+        send = PendingSend(part, 0, asyncio.get_running_loop().create_future())
         batches = {}
         for at, partition in enumerate(part.partitions):
             send.partitions[at] = partition
@@ -41,7 +41,8 @@ def test_the_receipt_matches_the_log_and_order_holds(sent, independent, split):
                 for at in batch:
                     send.offsets[at] = len(logs[partition])
                     logs[partition].append(int(part.values[at]))
-        return send
+        send.finish()
+        return send.delivery()
 
     receipt = unsent_receipt(messages)
     asyncio.run(

@@ -20,9 +20,10 @@ async def test_a_success_without_an_offset_is_not_a_200(kafka):
         presumed = SimpleNamespace(partition=lambda: 0, offset=lambda: None)
         asyncio.get_running_loop().call_soon(report, None, presumed)
 
-    [producer] = broker._open
-    producer.client = SimpleNamespace(produce=produce, purge=producer.client.purge)
+    [producer] = broker._producers.open
+    client, producer.client = producer.client, SimpleNamespace(produce=produce)
     assert combined_status([await broker.send(messages)]) == 504
+    producer.client = client
     await broker.close()
 
 
@@ -41,7 +42,7 @@ async def test_a_stalled_producer_is_freed_without_waiting_for_a_collection(kafk
             queued.clear()
             sending = asyncio.create_task(broker.send(messages, queued.set))
             await queued.wait()
-            [stalled] = [weakref.ref(producer) for producer in broker._open if producer.sends]
+            [stalled] = [weakref.ref(producer) for producer in broker._producers.open if producer.sends]
             assert combined_status([await sending]) == 504
             while stalled() is not None:
                 await asyncio.sleep(0.1)

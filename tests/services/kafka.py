@@ -18,6 +18,9 @@ from confluent_kafka.admin import (
     AclBinding,
     AclBindingFilter,
     AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
     NewTopic,
     OffsetSpec,
 )
@@ -69,6 +72,29 @@ class Kafka(Service):
         wait_until(lambda: all(replica.exists() for replica in replicas), f"the replicas of {name}")
         _end_offsets(admin, name, partitions, IsolationLevel.READ_UNCOMMITTED)
         return name
+
+    def alter_topic(self, name, config):
+        """Return once the broker shows the new settings."""
+        admin, config = self.admin(), {key: str(value) for key, value in config.items()}
+        entries = [ConfigEntry(*each, incremental_operation=AlterConfigOpType.SET) for each in config.items()]
+        resource = ConfigResource("topic", name, incremental_configs=entries)
+        admin.incremental_alter_configs([resource])[resource].result()
+
+        def shown():
+            found = admin.describe_configs([resource])[resource].result()
+            return all(found[key].value == value for key, value in config.items())
+
+        wait_until(shown, f"the settings of {name}")
+
+    def set_quota(self, client_id, bytes_per_second):
+        run_tool(
+            [
+                *self._java,
+                *("kafka.admin.ConfigCommand", "--bootstrap-server", self.servers, "--alter"),
+                *("--add-config", f"producer_byte_rate={bytes_per_second}"),
+                *("--entity-type", "clients", "--entity-name", client_id),
+            ]
+        )
 
     def read(self, topic, committed=True):
         """Every message in the topic, by partition and then offset."""

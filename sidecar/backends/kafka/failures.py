@@ -6,12 +6,19 @@ from confluent_kafka import KafkaError
 
 from sidecar.backends.kafka.limits import CLOCK_SKEW_MS, GIVE_KEY, NO_KEY, TopicLimits, record_bytes
 from sidecar.backends.kafka.metadata import NO_SUCH_TOPIC, topic_error
-from sidecar.backends.kafka.producer import UNSENT
 from sidecar.core import Failure, Messages
-from sidecar.errors import Cause
+from sidecar.errors import Cause, sentence
+
+UNSENT = KafkaError(KafkaError._STATE, "another record or the producer failed")
+NEVER_SENT = KafkaError(KafkaError._STATE, "kafka.delivery_timeout passed, or the producer failed")
+UNREPORTED = KafkaError(KafkaError._TIMED_OUT, "timed out (kafka.delivery_timeout)")
+# librdkafka reports success, with no offset, for a failed batch once a later one is confirmed. That is no
+# proof: a broker that has not yet heard from a producer accepts any sequence number.
+PRESUMED = KafkaError(KafkaError._INCONSISTENT, "it confirmed only later records")
+PERHAPS_TWICE = KafkaError(KafkaError._INCONSISTENT)
 
 TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
-# Every record of a refused batch gets one of these, guilty or not. None of them was written.
+# Every record of a refused batch gets one of these, guilty or not.
 BATCH_REFUSED = TOO_LARGE | {
     KafkaError.INVALID_RECORD,
     KafkaError.INVALID_TIMESTAMP,
@@ -19,11 +26,17 @@ BATCH_REFUSED = TOO_LARGE | {
     KafkaError.POLICY_VIOLATION,
     KafkaError._INVALID_DIFFERENT_RECORD,
 }
-_PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
+PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 _ABOUT_TOPIC = NO_SUCH_TOPIC | {KafkaError.TOPIC_AUTHORIZATION_FAILED}
 
 
-def failure_for(topic: str, error: KafkaError) -> Failure:
+def refused_on_retry(error: KafkaError) -> KafkaError:
+    return KafkaError(
+        KafkaError._INCONSISTENT, f"one attempt went unconfirmed, and the next failed ({error.str()})"
+    )
+
+
+def failure_for(topic: str, error: KafkaError, throttling: str = "") -> Failure:
     """Any error not known to mean "not written" leaves the outcome unknown: it may yet be stored."""
     if error.code() in _ABOUT_TOPIC:
         about_topic = topic_error(topic, error)
@@ -34,16 +47,17 @@ def failure_for(topic: str, error: KafkaError) -> Failure:
             Cause.UNAVAILABLE, "not written, because the topic was recreated with fewer partitions"
         )
     if error is UNSENT or error.code() in BATCH_REFUSED:
-        return Failure(Cause.UNAVAILABLE, "not written, because another record or the producer failed")
-    reason = (
-        "timed out (kafka.delivery_timeout), or the producer failed"
-        if error.code() in _PURGED
-        else error.str()
-    )
-    return Failure(
-        Cause.OUTCOME_UNKNOWN,
-        f"the broker did not confirm this record, which may or may not be written: {reason}",
-    )
+        return Failure(Cause.UNAVAILABLE, f"not written, because {UNSENT.str()}")
+    if error is NEVER_SENT:
+        return Failure(Cause.UNAVAILABLE, sentence((), f"not written, because {error.str()}", throttling))
+    if error is PERHAPS_TWICE:
+        return Failure(
+            Cause.OUTCOME_UNKNOWN,
+            "written, but perhaps twice: an acknowledgement was lost while the broker refused another batch",
+        )
+    reason = f"{UNREPORTED.str()}, or the producer failed" if error.code() in PURGED else error.str()
+    problem = f"the broker did not confirm this record, which may or may not be written: {reason}"
+    return Failure(Cause.OUTCOME_UNKNOWN, sentence((), problem, throttling))
 
 
 def find_culprit(messages: Messages, refused: dict[int, KafkaError], limits: TopicLimits) -> int | None:

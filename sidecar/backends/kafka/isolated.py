@@ -1,18 +1,87 @@
 """Sending one request's records with no other request's beside them, so that a refusal is its own."""
 
 from collections.abc import Awaitable, Callable
+from time import monotonic
 
-from sidecar.backends.kafka.failures import BATCH_REFUSED, TOO_LARGE, failure_for, find_culprit, refusal
+from msgspec.structs import replace
+
+from sidecar import metrics
+from sidecar.backends.kafka.failures import (
+    BATCH_REFUSED,
+    TOO_LARGE,
+    UNSENT,
+    failure_for,
+    find_culprit,
+    refusal,
+)
 from sidecar.backends.kafka.limits import BATCH_OVERHEAD, MAX_RECORD_OVERHEAD, TopicLimits, record_bytes
-from sidecar.backends.kafka.producer import UNSENT, PendingSend
+from sidecar.backends.kafka.metadata import TopicMetadata
+from sidecar.backends.kafka.pending import Delivery, absorb
+from sidecar.backends.kafka.pool import Lease, ProducerPool
+from sidecar.backends.kafka.producers import NEVER_TIMES_OUT, Producers
+from sidecar.backends.kafka.routing import Router
+from sidecar.backends.kafka.topic import Topic
 from sidecar.core import OVERTAKEN, Failure, Messages, Receipt
-from sidecar.errors import Cause
+from sidecar.errors import Cause, SidecarError, Unavailable
 
 STEP_RECORDS = 500  # few enough to be queued within one linger, and so to stand or fall together
+_PROPERTIES = NEVER_TIMES_OUT | {"linger.ms": 5}
+_POOL_SIZE = 6
+
+
+class IsolatedSender:
+    def __init__(self, producers: Producers, router: Router, metadata: TopicMetadata) -> None:
+        self.pool = ProducerPool("isolated", 1, _POOL_SIZE, router, metadata)
+        self._producers = producers
+        self._metadata = metadata
+
+    async def resend(self, messages: Messages, topic: Topic, receipt: Receipt, deadline: float) -> None:
+        """For records that were rejected in a batch that they shared with other requests."""
+        topic.limits.distrust()
+        rejected = sorted(receipt.failures)
+        metrics.records_resent[()] += len(rejected)
+        placed = replace(messages, partitions=[each if each >= 0 else None for each in receipt.partitions])
+        try:
+            lease = await self.pool.acquire([placed.only(rejected)], [topic], deadline)
+        except SidecarError:
+            return  # the receipt already says that they were not written
+        try:
+            await self.send(lease, messages, topic, receipt, deadline)
+        finally:
+            self.pool.release(lease)
+
+    async def send(
+        self, lease: Lease, messages: Messages, topic: Topic, receipt: Receipt, deadline: float
+    ) -> None:
+        """Sends the receipt's failed records."""
+        pool, metadata = self.pool, self._metadata
+
+        async def send_part(part: Messages) -> Delivery:
+            if monotonic() >= deadline:
+                raise Unavailable("kafka.delivery_timeout passed", remedy=metadata.throttling())
+            # In an outage, those who waited for their turn fail quickly.
+            await metadata.before(deadline, metadata.find(topic.name))
+            producer = lease.producer or pool.reuse(lease)
+            while True:
+                if producer is None or producer.retired:
+                    producer = pool.assign(lease, self._producers.add(_PROPERTIES))
+                await producer.prefetch_metadata(topic.name, topic.partitions, deadline)
+                if not producer.retired:
+                    break
+            if part.keep_trying_for and not pool.may_keep_trying(lease):
+                part = replace(part, keep_trying_for=0)
+            send = producer.send(part, deadline, read_timestamps=topic.limits.stamps_records is not False)
+            await send.done
+            delivery = send.delivery()
+            if any(error.code() not in BATCH_REFUSED for error in delivery.errors.values()):
+                self._producers.forget(topic.name)
+            return delivery
+
+        await send_isolated(send_part, messages, sorted(receipt.failures), receipt, topic.limits)
 
 
 async def send_isolated(
-    send_part: Callable[[Messages], Awaitable[PendingSend]],
+    send_part: Callable[[Messages], Awaitable[Delivery]],
     messages: Messages,
     pending: list[int],
     receipt: Receipt,
@@ -32,11 +101,14 @@ async def send_isolated(
             receipt.partitions[i] if receipt.partitions[i] >= 0 else p
             for i, p in zip(step, asked, strict=True)
         ]
-        send = await send_part(part)
-        send.receipt.failures = {at: failure_for(messages.topic, error) for at, error in send.errors.items()}
-        receipt.absorb(step, send.receipt)
-        refused = {step[at]: error for at, error in send.errors.items() if error.code() in BATCH_REFUSED}
-        if len(refused) < len(send.errors):
+        try:
+            sent, errors = await send_part(part)
+        except SidecarError as error:
+            receipt.failures |= dict.fromkeys(pending, Failure(error.cause, error.message))
+            return
+        absorb(receipt, step, sent)
+        refused = {step[at]: error for at, error in errors.items() if error.code() in BATCH_REFUSED}
+        if len(refused) < len(errors):
             return  # the broker is in trouble, and the rest stay unsent
         pending = sorted(refused) + pending[len(step) :]
         if not refused:

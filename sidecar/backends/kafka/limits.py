@@ -24,6 +24,7 @@ class TopicLimits:
         self.stamps_records: bool | None = None
         self.batch_bytes = self._largest_batch = batch_bytes
         self.compacted: bool | None = None
+        self.min_in_sync = 1
         self._compressed = compressed
         self._max_bytes = 2**31
         self._max_ahead_ms = self._max_behind_ms = 2**63
@@ -34,6 +35,7 @@ class TopicLimits:
         self._max_bytes = int(configs.get("max.message.bytes") or 2**31)
         self.batch_bytes = self._largest_batch
         self.fit_batches_under(self._max_bytes)
+        self.min_in_sync = int(configs.get("min.insync.replicas") or 1)
         self.compacted = "compact" in (configs.get("cleanup.policy") or "")
         self.stamps_records = configs.get("message.timestamp.type") == "LogAppendTime"
         if self.stamps_records:
@@ -46,7 +48,7 @@ class TopicLimits:
             )
 
     def fit_batches_under(self, size: int) -> None:
-        """Powers of two, so that few producers serve all topics."""
+        """Powers of two, so that a producer is seldom replaced for a smaller batch."""
         if size < self.batch_bytes:
             self.batch_bytes = max(_SMALLEST_BATCH, 1 << size.bit_length() >> 1)
 

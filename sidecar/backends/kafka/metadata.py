@@ -3,43 +3,55 @@
 import asyncio
 import logging
 import re
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType
+from confluent_kafka import KafkaError, KafkaException, ThrottleEvent
+from confluent_kafka.admin import (
+    AdminClient,
+    ClusterMetadata,
+    ConfigResource,
+    ResourceType,
+)
 
 from sidecar import metrics
 from sidecar.backends.kafka.limits import TopicLimits
 from sidecar.backends.kafka.properties import connection_properties, producer_properties
+from sidecar.backends.kafka.topic import Topic
 from sidecar.config import KafkaSettings
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable, quote
 from sidecar.tasks import SingleFlight
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+throttled = metrics.counter(
+    "kafka_throttled_milliseconds", "Time for which a Kafka quota held producers back."
+)
+
 LOOKUP_TIMEOUT = 3.0
 REFRESH_AFTER = 30.0
 FORGET_AFTER = 3600.0
+_RECHECK_PARTITIONS_AFTER = 0.5
+# A client asks every second, for ever, after each missing topic that it was asked for. So it is replaced,
+# once the seconds since the first of them, times their number, come to this.
+_MISSING_TOPIC_SECONDS = 60
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 NO_SUCH_TOPIC = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError.TOPIC_EXCEPTION}
 _NOT_READY = (KafkaError.LEADER_NOT_AVAILABLE, KafkaError.UNKNOWN_TOPIC_OR_PART)
-
-
-class Topic:
-    def __init__(self, limits: TopicLimits) -> None:
-        self.limits = limits
-        self.partitions = 0
-        self.checked_at = 0.0
 
 
 class TopicMetadata:
     def __init__(self, settings: KafkaSettings, *, read_configs: bool = True) -> None:
         self.trusted: dict[str, Topic] = {}  # may be used without asking the broker
         self.cluster_id: str | None = None
-        self._known: dict[str, Topic] = {}  # keeps what was learnt of a topic's limits
+        self.known: dict[str, Topic] = {}  # keeps what was learnt of a topic's limits
         self._settings = settings
         self._read_configs = read_configs
         self._producer_properties = producer_properties(settings)
@@ -47,12 +59,10 @@ class TopicMetadata:
         self._threads = ThreadPoolExecutor(8, "kafka")
         self._last_error: KafkaError | None = None
         self._reachable = False
-        properties: dict[str, Any] = connection_properties(settings) | {
-            "allow.auto.create.topics": settings.create_topics,
-            "error_cb": self.note_error,
-        }
+        self._throttled_until = -inf
+        self._missing_topics, self._first_missing_at = 0, inf
         try:
-            self._admin = AdminClient(properties)
+            self._admin = self._open_admin()
         except KafkaException as error:
             raise ConfigError(f"kafka.properties: {error.args[0].str()}") from None
         metrics.gauge("broker_up", "1 if the broker answered when last asked.", lambda: self._reachable)
@@ -63,17 +73,57 @@ class TopicMetadata:
             return topic
         return await self._lookups.run(name, partial(self._look_up, name))
 
+    async def before(self, deadline: float, waiting: Awaitable[T]) -> T:
+        """For a wait on the cluster, by a send that has not yet written."""
+        try:
+            async with asyncio.timeout(deadline - monotonic()):
+                return await waiting
+        except TimeoutError:
+            raise self.unreachable() from None
+
+    def recheck_partitions(self, topic: Topic) -> None:
+        """In the background, unless that was just done."""
+
+        async def recheck() -> Topic:
+            try:
+                if not (found := (await self.cluster(topic.name)).topics[topic.name]).error:
+                    topic.read_partitions(found.partitions)
+            except Refused:
+                self.distrust(topic.name)
+            return topic
+
+        if monotonic() - topic.partitions_checked_at > _RECHECK_PARTITIONS_AFTER:
+            self._lookups.start((topic.name, "partitions"), recheck)
+
     def distrust(self, name: str) -> None:
         self.trusted.pop(name, None)
 
     def tick(self) -> None:
         self._admin.poll(0)
         now = monotonic()
-        for name, topic in list(self._known.items()):
+        for name, topic in list(self.known.items()):
             if name in self.trusted and now - topic.checked_at > REFRESH_AFTER:
                 self._lookups.start(name, partial(self._look_up, name))
             elif now - topic.checked_at > FORGET_AFTER:
-                del self._known[name]
+                del self.known[name]
+        if self._missing_topics * (now - self._first_missing_at - 1) > _MISSING_TOPIC_SECONDS:
+            with suppress(KafkaException):  # short of file descriptors, perhaps, and the old one still works
+                last_reference, self._admin = [self._admin], self._open_admin()
+                self._missing_topics, self._first_missing_at = 0, inf
+                self._threads.submit(last_reference.clear)  # freeing it waits for its threads
+
+    def note_throttle(self, event: ThrottleEvent) -> None:
+        if event.throttle_time:
+            throttled[()] += round(event.throttle_time * 1000)
+            if not self.throttling():
+                log.warning("Kafka is throttling the sidecar, which is over its quota")
+            self._throttled_until = max(self._throttled_until, monotonic() + event.throttle_time)
+
+    def throttling(self) -> str:
+        """A remedy for a send that ran out of time, if a quota may be why."""
+        if monotonic() - self._throttled_until > self._settings.delivery_timeout:
+            return ""
+        return "Kafka is throttling the sidecar: send less, or raise its quota (producer_byte_rate)"
 
     def note_error(self, error: KafkaError) -> None:
         metrics.broker_errors[error.name(),] += 1
@@ -107,6 +157,8 @@ class TopicMetadata:
         self._admin.poll(0)
         self._reachable, self._last_error, self.cluster_id = True, None, cluster.cluster_id
         if topic is not None and (error := cluster.topics[topic].error) and not self._is_appearing(error):
+            self._missing_topics += 1
+            self._first_missing_at = min(self._first_missing_at, monotonic())
             raise topic_error(topic, error)
         return cluster
 
@@ -115,8 +167,9 @@ class TopicMetadata:
         if not self._read_configs:
             return None
         resource = ConfigResource(ResourceType.TOPIC, name)
+        admin = self._admin  # keeps it from being freed before it answers
         try:
-            answer = self._admin.describe_configs([resource], request_timeout=LOOKUP_TIMEOUT)[resource]
+            answer = admin.describe_configs([resource], request_timeout=LOOKUP_TIMEOUT)[resource]
             return {key: entry.value for key, entry in (await asyncio.wrap_future(answer)).items()}
         except KafkaException:
             return None
@@ -133,8 +186,16 @@ class TopicMetadata:
         servers = ",".join(self._settings.servers)
         return Unavailable(
             f"the Kafka broker at {servers} did not answer"
-            + (f"; last error: {error.str()}" if error else "")
+            + (f"; last error: {error.str()}" if error else ""),
+            remedy=self.throttling(),
         )
+
+    def _open_admin(self) -> AdminClient:
+        ours: dict[str, Any] = {
+            "allow.auto.create.topics": self._settings.create_topics,
+            "error_cb": self.note_error,
+        }
+        return AdminClient(connection_properties(self._settings) | ours)
 
     def _is_appearing(self, error: KafkaError) -> bool:
         return self._settings.create_topics and error.code() in _NOT_READY
@@ -148,36 +209,23 @@ class TopicMetadata:
                 await asyncio.sleep(0.1)
         except Refused:
             self.distrust(name)
-            self._known.pop(name, None)
+            self.known.pop(name, None)
             raise
         configs = await self.configs(name)
-        if configs is not None and (shortage := _replica_shortage(found, configs)):
-            self.distrust(name)
-            raise shortage
-        if name not in self._known:
+        if name not in self.known:
             properties = self._producer_properties
             batch_bytes = min(int(properties["batch.size"]), int(properties["message.max.bytes"]))
-            self._known[name] = Topic(
-                TopicLimits(batch_bytes, compressed=properties["compression.type"] != "none")
+            self.known[name] = Topic(
+                name, TopicLimits(batch_bytes, compressed=properties["compression.type"] != "none")
             )
-        topic = self.trusted[name] = self._known[name]
-        topic.partitions, topic.checked_at = len(found.partitions), started
+        topic = self.trusted[name] = self.known[name]
+        topic.checked_at = started
         if configs is not None:
             topic.limits.read(configs)
         elif not self._read_configs:
             topic.limits.stamps_records = False  # the embedded cluster reports a made-up time
+        topic.read_partitions(found.partitions)
         return topic
-
-
-def _replica_shortage(topic: Any, configs: dict[str, str | None]) -> Unavailable | None:
-    """Only when no partition can take a record. Sending would get a slow 504 that names no cause."""
-    needed = int(configs.get("min.insync.replicas") or 1)
-    if all(0 < len(each.isrs) < min(needed, len(each.replicas)) for each in topic.partitions.values()):
-        return Unavailable(
-            f"topic {quote(topic.topic or '')} has fewer in-sync replicas than its min.insync.replicas "
-            f"({needed}); a broker is down or behind"
-        )
-    return None
 
 
 def topic_error(topic: str, error: KafkaError) -> SidecarError:

@@ -2,106 +2,182 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
-from itertools import count, repeat
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, repeat, takewhile
+from math import inf
 from time import monotonic
 from types import MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Message, cimpl
 
-from sidecar.backends.kafka.wakeup import Wakeup
-from sidecar.core import Messages, Receipt
-from sidecar.errors import ConfigError
+from sidecar.backends.kafka.failures import (
+    NEVER_SENT,
+    PERHAPS_TWICE,
+    PRESUMED,
+    PURGED,
+    UNSENT,
+    refused_on_retry,
+)
+from sidecar.backends.kafka.librdkafka import Attempts, ReportInspector, Wakeup
+from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT, TopicMetadata
+from sidecar.backends.kafka.pending import PendingSend
+from sidecar.core import Messages
 from sidecar.tasks import SingleFlight
 
-UNSENT = KafkaError(KafkaError._STATE, "the producer had failed")
-UNREPORTED = KafkaError(KafkaError._TIMED_OUT, "the broker did not answer")
-# librdkafka reports success, with no offset, for a failed batch once a later one is confirmed. That is no
-# proof: a broker that has not yet heard from a producer accepts any sequence number.
-PRESUMED = KafkaError(KafkaError._INCONSISTENT, "it confirmed only later records")
+T = TypeVar("T")
+
+STALLED_AFTER = 0.5  # seconds past the linger without a report
+_PURGE_GRACE = 0.5  # seconds for a retired producer's records on healthy partitions
+_REPORT_GRACE = 1.0  # seconds for the reports of a purge, which a failed producer can lose
 
 _ANY_PARTITION = repeat(-1)
 _NOW = repeat(0)
 _NONE = repeat(None)
 
 
-class PendingSend:
-    """Collects a request's delivery reports, in any order, and resolves its future at the last."""
-
-    __slots__ = ("done", "errors", "offsets", "partitions", "receipt", "started", "waiting")
-
-    def __init__(self, size: int, done: asyncio.Future[None]) -> None:
-        self.partitions = [-1] * size
-        self.offsets = [-1] * size
-        self.receipt = Receipt(self.partitions, self.offsets, {})
-        self.errors: dict[int, KafkaError] = {}
-        self.waiting = size
-        self.done = done
-        self.started = monotonic()
-
-    def finish(self, sends: set["PendingSend"]) -> None:
-        sends.discard(self)
-        if not self.done.done():
-            self.done.set_result(None)
-
-    def abandon(self) -> None:
-        for index, offset in enumerate(self.offsets):
-            if offset == -1:
-                self.errors.setdefault(index, UNREPORTED)
-        # Late reports must not change what the caller is told.
-        self.receipt = Receipt(self.partitions[:], self.offsets[:], {})
-        self.errors = dict(self.errors)
-
-
 class Producer:
-    def __init__(self, properties: dict[str, Any], on_error: Callable[[KafkaError], None]) -> None:
-        self.sends: set[PendingSend] = set()
-        self.broken = False
-        self.partition_counts: dict[str, int] = {}  # of the topics that the producer has been told of
-        self._unqueued: list[tuple[PendingSend, Messages, bool]] = []
-        self._on_error = on_error
+    def __init__(self, properties: dict[str, Any], metadata: TopicMetadata) -> None:
+        """Raises KafkaException or OSError."""
+        self.sends: dict[PendingSend, None] = {}  # the oldest first
+        self.ordered_topics: set[str] = set()  # that may have an ordered send among them
+        self.partition_counts: dict[str, int] = {}  # of the topics that librdkafka has been told of
+        self.batch_bytes = int(properties["batch.size"])
+        self.retired = False  # it takes no more sends, and is closed after the last
+        self.leased = self.closed = False
+        self.used_at = monotonic()
+        self._metadata = metadata
         self._loop = asyncio.get_running_loop()
-        self._prefetches: SingleFlight[object] = SingleFlight()
-        try:
-            self.client = cimpl.Producer(properties | {"error_cb": on_error})
-        except KafkaException as error:
-            raise ConfigError(f"kafka.properties: {error.args[0].str()}") from None
-        self._wakeup = Wakeup(self.client, self.poll)
+        self._unqueued: list[tuple[PendingSend, bool]] = []
+        self._prefetches: SingleFlight[bool] = SingleFlight()
+        self._threads = ThreadPoolExecutor(2, "kafka-producer")
+        self._retired_at = self._purged_at = self._give_up_at = inf
+        self._renumbered_at = self._refused_at = -inf
+        self.client = cimpl.Producer(
+            properties | {"error_cb": metadata.note_error, "throttle_cb": metadata.note_throttle}
+        )
+        self._stalled_after = STALLED_AFTER + float(properties["linger.ms"]) / 1000
+        # No record is retried sooner: librdkafka's jitter is a fifth. An abort hides all attempts.
+        backoff_ms = min(int(properties["retry.backoff.ms"]), int(properties["retry.backoff.max.ms"]))
+        self._first_retry = inf if "transactional.id" in properties else 0.8 * backoff_ms / 1000
+        self._inspector = ReportInspector(self.client)
+        self._wakeup = Wakeup(self.client, self._poll)
 
-    async def prefetch_metadata(self, topic: str, partitions: int, timeout: float) -> None:
+    async def call(self, blocking: Callable[..., T], *arguments: object) -> T:
+        """On threads of its own, so that a producer which waits for a broker holds up no other."""
+        return await self._loop.run_in_executor(self._threads, blocking, *arguments)
+
+    async def prefetch_metadata(self, topic: str, partitions: int, deadline: float) -> None:
         """Left to itself, librdkafka takes up to a second to find a topic or to get its producer id."""
-        await self._prefetches.run(topic, lambda: asyncio.to_thread(self.client.list_topics, topic, timeout))
-        self.partition_counts[topic] = partitions
+        if self.partition_counts.get(topic) == partitions:
+            return
+        self.used_at = monotonic()
+        until = self.used_at + LOOKUP_TIMEOUT  # includes any wait for a thread
 
-    def send(self, messages: Messages, *, read_timestamps: bool = False) -> PendingSend:
-        send = PendingSend(len(messages.values), self._loop.create_future())
+        def ask(client: cimpl.Producer) -> bool:
+            try:
+                client.list_topics(topic, max(0.001, until - monotonic()))
+            except KafkaException:
+                return False
+            return True
+
+        async def prefetch() -> bool:
+            return not self.retired and await self.call(ask, self.client)
+
+        answered = await self._metadata.before(deadline, self._prefetches.run(topic, prefetch))
+        if answered:
+            self.partition_counts[topic] = partitions
+        elif not self.retired:
+            raise self._metadata.unreachable()
+
+    def send(self, messages: Messages, deadline: float, *, read_timestamps: bool = False) -> PendingSend:
+        send = PendingSend(messages, deadline, self._loop.create_future())
         if not self._unqueued:
             # What one turn of the loop encodes leaves together, in fewer and so cheaper Kafka requests.
             self._loop.call_soon(self._queue_all)
-        self._unqueued.append((send, messages, read_timestamps))
-        self.sends.add(send)
+            self.used_at = monotonic()
+        send.queued_at = self.used_at
+        self._unqueued.append((send, read_timestamps))
+        self.sends[send] = None
         return send
+
+    def is_stalled(self, send: PendingSend) -> bool:
+        return monotonic() - send.queued_at > self._stalled_after
+
+    def stalled_sends(self) -> list[PendingSend]:
+        return list(takewhile(self.is_stalled, self.sends))
+
+    def retire(self) -> None:
+        self.retired = True
+        self._retired_at = min(self._retired_at, monotonic())
+
+    def enforce_deadlines(self) -> None:
+        """librdkafka can only drop all that a producer holds, so the first send to run out ends them all."""
+        now = monotonic()
+        give_up_at = min([self._give_up_at, *(send.give_up_at for send in self.sends)])
+        if now >= give_up_at - _PURGE_GRACE:
+            self.retire()
+        purging = now >= max(give_up_at, self._retired_at + _PURGE_GRACE)
+        for send in self.sends:
+            if purging or now >= send.deadline:
+                send.throttling = self._metadata.throttling()
+            if send.deadline <= now < send.give_up_at:
+                send.stop_waiting()
+        if purging:
+            self._purged_at = min(self._purged_at, now)
+            self.client.purge(blocking=False)
+            if now >= self._purged_at + _REPORT_GRACE:
+                self.abandon_sends()
+
+    def close(self) -> asyncio.Future[None]:
+        """Freeing the client waits for its threads, one of which may be waiting for DNS."""
+        self.closed = True
+        self.retire()
+        self.abandon_sends()
+        self._unqueued.clear()
+        self._wakeup.close()
+        self._inspector.enable(False)
+        self.client.purge(blocking=False)
+        last_reference = [self.client]
+        del self.client
+        freed = self._loop.run_in_executor(self._threads, last_reference.clear)
+        self._threads.shutdown(wait=False)
+        return freed
+
+    def abandon_sends(self) -> None:
+        for send in list(self.sends):
+            self._finish(send)
+
+    def _finish(self, send: PendingSend) -> None:
+        self.sends.pop(send, None)
+        if not self.sends:
+            self.ordered_topics.clear()
+        send.finish()
 
     def _queue_all(self) -> None:
         unqueued, self._unqueued = self._unqueued, []
-        for send, messages, read_timestamps in unqueued:
-            self._produce(send, messages, read_timestamps)
+        for send, read_timestamps in unqueued:
+            self._produce(send, read_timestamps)
 
-    def _produce(self, send: PendingSend, messages: Messages, read_timestamps: bool) -> None:
-        partitions, offsets, errors, sends = send.partitions, send.offsets, send.errors, self.sends
+    def _produce(self, send: PendingSend, read_timestamps: bool) -> None:
+        messages, partitions, offsets = send.messages, send.partitions, send.offsets
+        queued_at = send.queued_at
 
         def report(index: int, error: KafkaError | None, message: Any) -> None:
             partitions[index] = message.partition()
             if error is None and (offset := message.offset()) is not None:
                 offsets[index] = offset
                 if read_timestamps:
-                    _note_timestamp(send.receipt, index, message)
+                    _note_timestamp(send, index, message)
+                if self._renumbered_at > queued_at and self._attempts(send).unanswered:
+                    offsets[index], send.errors[index] = -1, PERHAPS_TWICE
             else:
-                errors[index] = PRESUMED if error is None else error
+                if partitions[index] is None:
+                    partitions[index] = -1
+                send.errors[index] = PRESUMED if error is None else self._interpret(send, error)
             send.waiting -= 1
             if not send.waiting:
-                send.finish(sends)
+                self._finish(send)
 
         asked, stamps = messages.partitions, messages.timestamps
         produce: Any = self.client.produce
@@ -122,40 +198,56 @@ class Producer:
             index = len(queued)
             reason = error.args[0] if isinstance(error, KafkaException) else UNSENT
             if reason.code() == KafkaError._FATAL:
-                self.broken, reason = True, UNSENT
-            errors.update(dict.fromkeys(range(index, len(offsets)), UNSENT) | {index: reason})
+                self.retire()
+                reason = UNSENT
+            send.errors.update(dict.fromkeys(range(index, len(offsets)), UNSENT) | {index: reason})
             send.waiting = index
             if not index:
-                send.finish(sends)
+                self._finish(send)
 
-    def poll(self) -> None:
+    def _poll(self) -> None:
+        # Only a record that has waited out a backoff can have been retried, so prompt reports cost no more.
+        oldest = next(iter(self.sends), None)
+        inspect = oldest is not None and monotonic() - oldest.queued_at > 0.6 * self._first_retry
+        if inspect != self._inspector.enabled:
+            self._inspector.enable(inspect)
+        renumbered_at = self._renumbered_at
         try:
             self.client.poll(0)
         except KafkaException as error:  # a fatal error skips error_cb
-            self.broken = True
-            self._on_error(error.args[0])
-            self._loop.call_soon(self.poll)
+            self.retire()
+            self._give_up_at = min(self._give_up_at, max((send.deadline for send in self.sends), default=inf))
+            self._metadata.note_error(error.args[0])
+            self._wakeup.wake()
+        # After a refusal librdkafka renumbers all that it holds, so the broker would not recognise a retry.
+        if self._renumbered_at != renumbered_at and self.stalled_sends():
+            self.retire()
+            self._give_up_at = monotonic()
 
-    def give_up(self, grace: float) -> None:
-        """Takes no more requests, and after the grace stops sending whatever is still unconfirmed."""
-        self.broken = True
-        self._loop.call_later(grace, partial(self.client.purge, blocking=False))
+    def _attempts(self, send: PendingSend) -> Attempts:
+        if attempts := self._inspector.attempts():
+            return attempts
+        if self._first_retry < inf:
+            self._inspector.enable(True)
+        possible = monotonic() - send.queued_at >= self._first_retry
+        return Attempts(requeued=possible, unanswered=possible)
 
-    def abandon_sends(self, started_before: float) -> None:
-        """A failed producer can lose a report."""
-        for send in [send for send in self.sends if send.started < started_before]:
-            send.abandon()
-            send.finish(self.sends)
+    def _interpret(self, send: PendingSend, error: KafkaError) -> KafkaError:
+        """A report describes only the last attempt, and an earlier one may have been stored."""
+        attempts = self._attempts(send)
+        if error.code() in PURGED:
+            never_sent = error.code() == KafkaError._PURGE_QUEUE and not attempts.requeued
+            return NEVER_SENT if never_sent else error
+        self._renumbered_at = now = monotonic()
+        # A refusal also requeues the batches behind it. Otherwise a requeue means a change of leader.
+        if attempts.unanswered or (attempts.requeued and self._refused_at < send.queued_at):
+            return refused_on_retry(error)
+        self._refused_at = now
+        return error
 
-    def close(self) -> None:
-        self.abandon_sends(monotonic())
-        self._wakeup.close()
-        del self._wakeup  # a cycle, which would keep the producer's threads and connections alive
-        self.client.purge(blocking=False)
 
-
-def _note_timestamp(receipt: Receipt, index: int, message: Message) -> None:
+def _note_timestamp(send: PendingSend, index: int, message: Message) -> None:
     kind, timestamp = message.timestamp()
     if kind == TIMESTAMP_LOG_APPEND_TIME:
-        receipt.timestamps = receipt.timestamps or [-1] * len(receipt.offsets)
-        receipt.timestamps[index] = timestamp
+        send.timestamps = send.timestamps or [-1] * len(send.offsets)
+        send.timestamps[index] = timestamp

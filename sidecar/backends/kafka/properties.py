@@ -95,6 +95,9 @@ def producer_properties(settings: KafkaSettings) -> dict[str, Any]:
             "partitioner": "murmur2_random",  # where a Java producer would put a key
             "linger.ms": LINGER_MS,
             "batch.size": 1_000_000,
+            # Longer than most reports take, so that few need inspecting for an earlier attempt.
+            "retry.backoff.ms": 250,
+            "retry.backoff.max.ms": 1000,
             "message.max.bytes": 1_000_000_000,  # the topic's own limit decides
             "compression.type": "none",
             "message.timeout.ms": int(settings.delivery_timeout * 1000),

@@ -1,0 +1,228 @@
+"""The broker's answer is lost or late, and the receipt, now and in the end, still matches the topic."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from confluent_kafka.admin import AclBindingFilter
+
+from sidecar.backends.kafka.broker import KafkaBroker
+from sidecar.config import KafkaSettings
+from sidecar.core import Messages
+from sidecar.errors import Cause, Unavailable
+from tests.faults.topics import PARTITIONS, wait_out_transactions
+from tests.services.kafka_relay import END_TRANSACTION, PRODUCE, RelayedKafka
+from tests.services.process import wait_until
+
+READS_SETTINGS = ["WRITE", "DESCRIBE_CONFIGS"]
+
+
+@pytest.fixture(scope="module")
+def own_kafka():
+    with RelayedKafka(settings={"transaction.abort.timed.out.transaction.cleanup.interval.ms": 500}) as kafka:
+        kafka.allow("alice", "sidecar-", resource="TRANSACTIONAL_ID", pattern="PREFIXED")
+        yield kafka
+
+
+@asynccontextmanager
+async def connected(kafka, delivery_timeout=30):
+    broker = KafkaBroker(KafkaSettings(**kafka.relayed_settings(), delivery_timeout=delivery_timeout))
+    await broker.start()
+    try:
+        async with asyncio.timeout(90):
+            yield broker
+    finally:
+        await broker.close()
+        kafka.relay.restore()
+
+
+def new_topic(kafka, operations=READS_SETTINGS, config=None):
+    topic = kafka.create_topic(partitions=PARTITIONS, config=config)
+    kafka.allow("alice", topic, operations)
+    return topic
+
+
+def messages(topic, *values, key=b"k", **options):
+    return Messages(topic, [key] * len(values), list(values), size=sum(map(len, values)), **options)
+
+
+def stored(kafka, topic):
+    return {each.offset(): each.value() for each in kafka.read(topic) if each.value() != b"warm"}
+
+
+def causes(receipt):
+    return {failure.cause for failure in receipt.failures.values()}
+
+
+async def send(broker, records, atomic=False, queued=None):
+    return (await broker.send_atomic([records]))[0] if atomic else await broker.send(records, queued)
+
+
+async def warm_up(broker, topic, atomic=False, queued=None, **options):
+    """On a busy machine a cold producer can miss a short deadline."""
+    while True:
+        try:
+            if not (await send(broker, messages(topic, b"warm", **options), atomic, queued)).failures:
+                return
+        except Unavailable:
+            await asyncio.sleep(0.1)
+
+
+async def until_stored(kafka, topic, value):
+    def is_there():
+        return value in [each.value() for each in kafka.read(topic, committed=False)]
+
+    await asyncio.to_thread(wait_until, is_there, "the record")
+
+
+def revoke_writing(kafka, topic):
+    admin, rule = (
+        kafka.admin(),
+        AclBindingFilter("TOPIC", topic, "LITERAL", "User:alice", "*", "WRITE", "ALLOW"),
+    )
+    admin.delete_acls([rule])[rule].result()
+    wait_until(lambda: not admin.describe_acls(rule).result(), "the ACL to go")
+
+
+def lower_limit(kafka, topic):
+    kafka.alter_topic(topic, {"max.message.bytes": 2000})
+
+
+@pytest.mark.parametrize(
+    ("operations", "change", "values"),
+    [
+        (READS_SETTINGS, lower_limit, [b"%d" % n * 200 for n in range(20)]),
+        (READS_SETTINGS, lower_limit, [b"x" * 3000]),
+        (READS_SETTINGS, revoke_writing, [b"a", b"b"]),
+        (["WRITE"], lower_limit, [b"%d" % n * 200 for n in range(20)]),
+    ],
+    ids=["batch too large", "record too large", "denied", "isolated"],
+)
+async def test_a_refused_retry_proves_nothing(kafka, operations, change, values):
+    topic = new_topic(kafka, operations)
+    async with connected(kafka) as broker:
+        kafka.relay.lose(PRODUCE)
+        sending = asyncio.create_task(broker.send(messages(topic, *values)))
+        await until_stored(kafka, topic, values[0])
+        await asyncio.to_thread(change, kafka, topic)
+        kafka.relay.restore()
+        receipt = await sending
+    on_topic = list(stored(kafka, topic).values())
+    assert on_topic == values[: len(on_topic)]
+    assert Cause.OUTCOME_UNKNOWN in causes(receipt)
+    assert receipt.unwritten().isdisjoint(range(len(on_topic)))
+
+
+async def test_a_refusal_that_comes_late_is_still_certain(kafka):
+    topic = new_topic(kafka, ["WRITE"], {"cleanup.policy": "compact"})
+    async with connected(kafka) as broker:
+        await warm_up(broker, topic)
+        kafka.freeze()
+        sending = asyncio.create_task(broker.send(messages(topic, b"keyless", key=None)))
+        await asyncio.sleep(0.4)  # longer than a retry would take
+        kafka.thaw()
+        assert causes(await sending) == {Cause.BAD_RECORD}
+
+
+async def test_anothers_refusal_never_doubles_a_record_under_a_success(kafka):
+    """A refusal has librdkafka renumber all that it holds."""
+    topic, other = new_topic(kafka), new_topic(kafka)
+    async with connected(kafka) as broker:
+        for each in (topic, other):
+            await warm_up(broker, each, keep_trying_for=60)
+        await asyncio.to_thread(lower_limit, kafka, other)
+        kafka.relay.lose(PRODUCE)
+        sending = asyncio.create_task(broker.send(messages(topic, b"once", keep_trying_for=60)))
+        await asyncio.to_thread(kafka.relay.triggered.wait, 30)
+        await until_stored(kafka, topic, b"once")
+        kafka.relay.restore()
+        await broker.send(messages(other, b"x" * 3000, keep_trying_for=60))
+        receipt = await sending
+    if receipt.failures:
+        assert causes(receipt) == {Cause.OUTCOME_UNKNOWN}
+    else:
+        assert stored(kafka, topic) == {receipt.offsets[0]: b"once"}
+
+
+async def test_a_refused_retry_of_a_commit_proves_nothing(kafka):
+    topic = new_topic(kafka)
+    admin = kafka.admin()
+    rule = AclBindingFilter("TRANSACTIONAL_ID", "sidecar-", "PREFIXED", "User:alice", "*", "WRITE", "ALLOW")
+    async with connected(kafka) as broker:
+        kafka.relay.lose(END_TRANSACTION)
+        sending = asyncio.create_task(send(broker, messages(topic, b"a"), atomic=True))
+        await asyncio.to_thread(wait_until, lambda: kafka.read(topic), "the commit")
+        try:
+            admin.delete_acls([rule])[rule].result()
+            wait_until(lambda: not admin.describe_acls(rule).result(), "the ACL to go")
+            kafka.relay.restore()
+            assert causes(await sending) == {Cause.OUTCOME_UNKNOWN}
+        finally:
+            kafka.allow("alice", "sidecar-", resource="TRANSACTIONAL_ID", pattern="PREFIXED")
+
+
+@pytest.mark.parametrize(
+    ("operations", "atomic", "request_too"),
+    [
+        (READS_SETTINGS, False, False),
+        (READS_SETTINGS, False, True),
+        (["WRITE"], False, False),
+        (["WRITE"], True, False),
+    ],
+    ids=["lost answer", "lost request", "isolated", "atomic"],
+)
+async def test_an_unknown_outcome_resolves_to_the_true_offsets(kafka, operations, atomic, request_too):
+    topic, values = new_topic(kafka, operations), [b"a" * 20, b"b" * 20]
+    async with connected(kafka, delivery_timeout=2) as broker:
+        await warm_up(broker, topic, atomic, keep_trying_for=60)
+        kafka.relay.lose(END_TRANSACTION if atomic else PRODUCE, request_too=request_too)
+        receipt = await send(broker, messages(topic, *values, keep_trying_for=60), atomic)
+        assert causes(receipt) == {Cause.OUTCOME_UNKNOWN}
+        assert not receipt.eventual.done()
+        kafka.relay.restore()
+        final = await receipt.eventual
+    assert (final.failures, final.eventual) == ({}, None)
+    assert stored(kafka, topic) == dict(zip(final.offsets, values, strict=True))
+    assert causes(receipt) == {Cause.OUTCOME_UNKNOWN}
+
+
+async def test_a_commit_that_never_arrived_resolves_to_not_written(kafka):
+    topic = new_topic(kafka)
+    async with connected(kafka, delivery_timeout=2) as broker:
+        await warm_up(broker, topic, atomic=True)
+        kafka.relay.lose(END_TRANSACTION, request_too=True)
+        receipt = await send(broker, messages(topic, b"a", keep_trying_for=60), atomic=True)
+        assert causes(receipt) == {Cause.OUTCOME_UNKNOWN}
+        await asyncio.to_thread(wait_out_transactions, kafka, [topic])
+        kafka.relay.restore()
+        assert (await receipt.eventual).unwritten() == {0}
+    assert stored(kafka, topic) == {}
+
+
+async def test_an_outage_resolves_and_a_plain_timeout_does_not_cut_it_short(kafka):
+    topic = new_topic(kafka)
+    async with connected(kafka, delivery_timeout=2) as broker:
+        await asyncio.gather(*(warm_up(broker, topic, keep_trying_for=seconds) for seconds in (0, 60)))
+        await warm_up(broker, topic, queued=lambda: None)  # which never takes the express producer
+        kafka.freeze()
+        kept, plain = await asyncio.gather(
+            broker.send(messages(topic, b"kept", keep_trying_for=80)), broker.send(messages(topic, b"plain"))
+        )
+        assert causes(kept) == causes(plain) == {Cause.OUTCOME_UNKNOWN}
+        assert plain.eventual is None
+        await asyncio.to_thread(kafka.restart)
+        final = await kept.eventual
+    assert stored(kafka, topic) == {final.offsets[0]: b"kept"}
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+@pytest.mark.parametrize("closing", [False, True], ids=["time runs out", "closing"])
+async def test_the_eventual_receipt_always_comes(kafka, atomic, closing):
+    topic = new_topic(kafka)
+    async with connected(kafka, delivery_timeout=1.5) as broker:
+        await warm_up(broker, topic, atomic, keep_trying_for=60)
+        kafka.relay.lose(END_TRANSACTION if atomic else PRODUCE)
+        receipt = await send(broker, messages(topic, b"a", keep_trying_for=600 if closing else 1.5), atomic)
+        if not closing:
+            await receipt.eventual
+    assert causes(receipt.eventual.result()) == {Cause.OUTCOME_UNKNOWN}

@@ -63,6 +63,8 @@ topic_defaults:
   null_collections: refuse           # or empty: take null for an Avro array or map, as Go sends it
   check_times: true                  # refuse a time that looks as if it were in another unit
   check_formats: true                # enforce JSON Schema's `format`
+  # dead_letter: orders-dead         # where a record that does not fit goes, in place of a refusal
+  spool: false                       # answer 202 once the records are on disk; needs `state`
   latest_max_age: 0                  # 0 asks the registry on every unpinned request
   key_latest_max_age: 30
   key_subject_strategy: topic_name   # or record_name, topic_record_name

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from enum import Enum, StrEnum, auto
+from itertools import chain
 from typing import Literal, Protocol
 
 from msgspec import Raw, Struct
@@ -111,6 +112,7 @@ class Batch(Struct, gc=False):
     headers: list[Headers] | None = None
     timestamps: list[int | None] | None = None  # epoch milliseconds
     headers_size: int | None = None  # in bytes, where that is known without counting
+    needs_ids: bool = False  # a record that has no correlation id is to be given one
     bytes_encoding: BytesEncoding | None = None  # the request's own choice, which beats the topic's
     default_bytes_encoding: BytesEncoding | None = None  # the dialect's, which the topic's beats
 
@@ -137,6 +139,11 @@ class Messages(Struct, gc=False):
         }
         kept = {name: [column[i] for i in indexes] for name, column in columns.items() if column is not None}
         return replace(self, **kept)
+
+    def measure(self) -> int:
+        """What `size` should be."""
+        headers = chain.from_iterable(chain.from_iterable(self.headers or ()))
+        return sum(map(len, filter(None, chain(self.keys, self.values, headers))))
 
 
 class Failure(Struct, frozen=True, gc=False):
@@ -168,6 +175,16 @@ class Receipt(Struct, gc=False):
     @classmethod
     def failed(cls, count: int, failure: Failure) -> "Receipt":
         return cls([-1] * count, [-1] * count, dict.fromkeys(range(count), failure))
+
+    def only(self, indexes: Sequence[int]) -> "Receipt":
+        return Receipt(
+            [self.partitions[index] for index in indexes],
+            [self.offsets[index] for index in indexes],
+            {at: self.failures[index] for at, index in enumerate(indexes) if index in self.failures},
+            self.timestamps and [self.timestamps[index] for index in indexes],
+            self.message_ids and [self.message_ids[index] for index in indexes],
+            self.stored,
+        )
 
     def unwritten(self) -> set[int]:
         """Failed records that are known not to have been written."""
@@ -204,8 +221,14 @@ class Stage(Enum):
     """How far a batch's records got."""
 
     TRIED = auto()  # encoded and checked, and no more: a dry run
-    ACCEPTED = auto()  # on their way, and the caller does not wait
+    QUEUED = auto()  # with the broker's client, and the caller does not wait
+    ACCEPTED = auto()  # safe in the spool
     WRITTEN = auto()  # but for the receipt's failures
+
+
+class DeadLetter(Struct, gc=False):
+    topic: str
+    reason: str
 
 
 class Outcome(Struct, gc=False):
@@ -215,6 +238,7 @@ class Outcome(Struct, gc=False):
     refused: dict[int, SidecarError]  # where records fail one by one: those that the broker was not given
     receipt: Receipt | None = None  # once they are written
     stage: Stage = Stage.TRIED
+    dead_letters: dict[int, DeadLetter] | None = None  # their positions in the receipt are on that topic
 
 
 class Caller(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """What can go wrong, by cause. Dialects turn a cause into their own statuses, codes and bodies."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum, StrEnum, auto
 from typing import Any, Self
 
@@ -86,6 +86,7 @@ class SidecarError(Exception):
         self.option = option
         self.index: int | None = None  # of the record at fault
         self.batch: int | None = None  # of the batch at fault, in a request that has several
+        self.others: Sequence[SidecarError] = ()  # more bad records of the same request
 
     def but(self, **changes: Any) -> Self:
         other = type(self).__new__(type(self), *self.args)

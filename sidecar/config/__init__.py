@@ -4,14 +4,19 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from sidecar.config import topics
 from sidecar.config.access import AuthSettings, TlsSettings
 from sidecar.config.kafka import KafkaSettings as KafkaSettings
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.config.registry import RegistrySettings as RegistrySettings
 from sidecar.config.section import Count, Port, Seconds, Section
-from sidecar.config.topics import TopicSettings as TopicSettings
 
 MIB = 1024 * 1024
+
+
+class TopicSettings(topics.TopicSettings, frozen=True):
+    dead_letter: str | None = None
+    spool: bool = False
 
 
 class ManagementSettings(Section, frozen=True):

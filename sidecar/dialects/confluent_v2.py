@@ -27,8 +27,8 @@ from sidecar.dialects.envelope import (
     checked_timestamps,
     read_schema_text,
 )
-from sidecar.dialects.results import error_code, outcome_name, summary
-from sidecar.dialects.statuses import STATUSES, combined_status
+from sidecar.dialects.results import dead_letters, error_code, every_error, outcome_name, status_of, summary
+from sidecar.dialects.statuses import STATUSES
 from sidecar.errors import Cause, Refused, SidecarError, quote
 
 REPLY_TYPE = "application/vnd.kafka.v2+json"
@@ -88,7 +88,9 @@ def refuse(error: SidecarError) -> Reply:
     status, code = status_and_code(error)
     # Confluent turns a wrong content type away before it has chosen its own.
     reply_type = "application/json" if error.cause is Cause.WRONG_MEDIA_TYPE else REPLY_TYPE
-    return Reply(status, _encode({"error_code": code, "message": error.message}), reply_type)
+    return Reply(
+        status, _encode({"error_code": code, "message": error.message} | every_error(error, {})), reply_type
+    )
 
 
 class Produce:
@@ -123,7 +125,7 @@ class Produce:
         return [batch]
 
     def reply(self, outcomes: list[Outcome]) -> Reply:
-        if outcomes[0].stage is Stage.ACCEPTED:  # Strimzi's async=true
+        if outcomes[0].stage is Stage.QUEUED:  # Strimzi's async=true
             return _QUEUED
         messages, receipt = outcomes[0].messages, outcomes[0].receipt
         key_schema, value_schema = messages.key_schema, messages.value_schema
@@ -132,11 +134,14 @@ class Produce:
             "key_schema_id": key_schema.id if key_schema else None,
             "value_schema_id": value_schema.id if value_schema else None,
         }
+        if outcomes[0].dead_letters:
+            answer["dead_letters"] = dead_letters(outcomes[0])
+        status = status_of(outcomes)
         if receipt is None:
-            return Reply(200, _encode(answer | {"dryRun": True, "records": len(messages.values)}), REPLY_TYPE)
+            answer |= {"dryRun" if status == 200 else "spooled": True, "records": len(messages.values)}
+            return Reply(status, _encode(answer), REPLY_TYPE)
         if not receipt.stored:
             answer["stored"] = False
-        status = combined_status([receipt])
         if status != 200:
             worst = summary(receipt)
             code = _CODES.get(worst.cause, 0)

@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
-from sidecar.core import Batch, Failure, Format, Outcome, Receipt, Reply, Schema, SchemaRef, Stage
+from sidecar.core import Batch, DeadLetter, Failure, Format, Outcome, Receipt, Reply, Schema, SchemaRef, Stage
 from sidecar.dialects import confluent_v2
 from sidecar.dialects.confluent_v3 import Records
 from sidecar.dialects.results import error_code, outcome_name
@@ -45,6 +46,7 @@ class Written(Struct, omit_defaults=True, gc=False):
     value: Raw | None = None
     message_id: str | None = None
     stored: bool = True
+    dead_letter: DeadLetter | None = None  # the position is on its topic
 
 
 class Failed(Struct, omit_defaults=True, gc=False):
@@ -66,7 +68,8 @@ class Reports:
             assert outcome.receipt is not None
             return Reply(_status(report, combined_status([outcome.receipt])), _lines([report]))
         return Reply(
-            200, _lines([_fields(report) | {"dryRun": True} if outcome.stage is Stage.TRIED else report])
+            report.error_code,
+            _lines([_fields(report) | {"dryRun": True} if outcome.stage is Stage.TRIED else report]),
         )
 
     def of_stream(self, outcomes: list[Outcome]) -> Reply:
@@ -82,7 +85,8 @@ class Reports:
         for id, report in zip(ids, self._all(outcomes), strict=True):
             entry = {"id": id} | _fields(report)
             if isinstance(report, Written):
-                del entry["error_code"]
+                if entry.pop("error_code") == 202:
+                    entry["spooled"] = True
                 successes.append(entry)
             else:
                 failures.append(entry)
@@ -97,7 +101,8 @@ class Reports:
         return reports
 
     def _of_batch(self, batch: Batch, outcome: Outcome) -> list[Written | Failed]:
-        sent, receipt = outcome.messages, outcome.receipt or Receipt([-1], [-1], {})
+        sent, receipt = outcome.messages, outcome.receipt
+        receipt = receipt or Receipt([-1] * len(sent.values), [-1] * len(sent.values), {})
         times = batch.timestamps or []
         if receipt.timestamps:
             times = [
@@ -107,7 +112,7 @@ class Reports:
         reports: list[Written | Failed] = list(
             map(
                 Written,
-                repeat(200),
+                repeat(202 if outcome.stage is Stage.ACCEPTED else 200),
                 *map(repeat, self._names),
                 receipt.partitions,
                 receipt.offsets,
@@ -118,6 +123,8 @@ class Reports:
                 repeat(receipt.stored),
             )
         )
+        for at, letter in (outcome.dead_letters or {}).items():
+            reports[at] = replace(reports[at], key=None, value=None, dead_letter=letter)
         for at, failure in receipt.failures.items():
             reports[at] = _failed(failure)
         for at, error in outcome.refused.items():

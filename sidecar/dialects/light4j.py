@@ -21,7 +21,6 @@ from sidecar.core import (
     Stage,
 )
 from sidecar.dialects import Call
-from sidecar.dialects.correlation import HEADER_BYTES, fresh_headers
 from sidecar.dialects.envelope import (
     EnvelopeReader,
     Int31,
@@ -32,8 +31,16 @@ from sidecar.dialects.envelope import (
     read_format,
     read_schema_text,
 )
-from sidecar.dialects.results import error_code, outcome_name, summary, worded
-from sidecar.dialects.statuses import STATUSES, combined_status
+from sidecar.dialects.results import (
+    dead_letters,
+    error_code,
+    every_error,
+    outcome_name,
+    status_of,
+    summary,
+    worded,
+)
+from sidecar.dialects.statuses import STATUSES
 from sidecar.errors import Cause, Option, Refused, SidecarError, quote
 
 MAX_BATCHES = 1000
@@ -110,7 +117,10 @@ class Position(Struct, gc=False):
 
 def refuse(error: SidecarError) -> Reply:
     status = STATUSES[error.cause]
-    return Reply(status, _encode(_error_body(status, error.cause, worded(error, _FIELDS))))
+    return Reply(
+        status,
+        _encode(_error_body(status, error.cause, worded(error, _FIELDS)) | every_error(error, _FIELDS)),
+    )
 
 
 class OneTopic:
@@ -125,8 +135,7 @@ class OneTopic:
         return [_batch(call.params["topic"], request, len(call.body))]
 
     def reply(self, outcomes: list[Outcome]) -> Reply:
-        receipt = outcomes[0].receipt
-        status = combined_status([receipt]) if receipt and receipt.failures else 200
+        status = status_of(outcomes)
         return Reply(status, _encode(_answer(outcomes[0], status)))
 
 
@@ -159,13 +168,9 @@ class SeveralTopics:
         return batches
 
     def reply(self, outcomes: list[Outcome]) -> Reply:
-        status = combined_status([outcome.receipt for outcome in outcomes if outcome.receipt])
-        answers = [
-            _answer(outcome, combined_status([outcome.receipt]) if outcome.receipt else 200)
-            for outcome in outcomes
-        ]
-        body: dict[str, Any] = {"batches": answers}
-        if status != 200:
+        status = status_of(outcomes)
+        body: dict[str, Any] = {"batches": [_answer(outcome, status_of([outcome])) for outcome in outcomes]}
+        if status >= 400:
             failures = {
                 at: summary(o.receipt) for at, o in enumerate(outcomes) if o.receipt and o.receipt.failures
             }
@@ -176,7 +181,6 @@ class SeveralTopics:
 
 def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
     records = request.records
-    headers = fresh_headers(len(records))
     keys: list[Raw] = []
     values: list[Raw] = []
     batch = Batch(
@@ -202,14 +206,13 @@ def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
         keys,
         values,
         size,
-        headers=headers,
-        headers_size=HEADER_BYTES * len(records),
+        needs_ids=True,
     )
     placed = stamped = False
     for record in records:
         if record.correlation_id is not None or record.traceability_id is not None or record.headers:
-            _add_headers(headers[len(keys)], record, len(keys))
-            batch.headers_size = None
+            batch.headers = batch.headers or [[]] * len(records)
+            batch.headers[len(keys)] = _headers(record, len(keys))
         if record.partition is not None:
             placed = True
         if record.timestamp is not None:
@@ -248,8 +251,8 @@ def _ref(
     )
 
 
-def _add_headers(headers: Headers, record: Record, index: int) -> None:
-    """`headers` starts with a fresh correlation id."""
+def _headers(record: Record, index: int) -> Headers:
+    headers: Headers = []
     traceability_id, correlation_id = record.traceability_id, record.correlation_id
     for name, value in (record.headers or {}).items():
         lowered = name.lower()
@@ -260,9 +263,10 @@ def _add_headers(headers: Headers, record: Record, index: int) -> None:
         elif traceability_id is None:
             traceability_id = value
     if correlation_id is not None:
-        headers[0] = CORRELATION_HEADER, correlation_id.encode()
+        headers.insert(0, (CORRELATION_HEADER, correlation_id.encode()))
     if traceability_id is not None:
         headers.insert(0, (TRACEABILITY_HEADER, traceability_id.encode()))
+    return headers
 
 
 def _answer(outcome: Outcome, status: int) -> dict[str, Any]:
@@ -275,9 +279,14 @@ def _answer(outcome: Outcome, status: int) -> dict[str, Any]:
     elif schema and schema.version is not None:
         answer["value_schema_version"] = schema.version
     answer["requestStatus"] = "OK"
-    if outcome.stage is Stage.TRIED:
-        answer |= {"dryRun": True, "records": len(messages.values)}
-    elif receipt and receipt.failures:
+    if outcome.dead_letters:
+        answer["deadLetters"] = dead_letters(outcome)
+    if receipt is None:
+        answer |= {
+            "dryRun" if outcome.stage is Stage.TRIED else "spooled": True,
+            "records": len(messages.values),
+        }
+    elif receipt.failures:
         worst = summary(receipt)
         answer["requestStatus"] = _REQUEST_STATUSES.get(worst.cause, "ERROR")
         answer |= _error_body(status, worst.cause, worst.message)

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from sidecar.core import Failure, Receipt
-from sidecar.dialects.statuses import STATUSES
+from sidecar.core import Failure, Outcome, Receipt, Stage
+from sidecar.dialects.statuses import STATUSES, combined_status
 from sidecar.errors import Cause, Option, SidecarError, sentence
 
 _CODES = {
@@ -19,6 +19,22 @@ def worded(error: SidecarError, fields: Mapping[Option, str]) -> str:
     """With the dialect's own way to make the choice that would mend the request, if it has one."""
     hint = fields.get(error.option) if error.option else None
     return sentence((), error.message, hint or "")
+
+
+def every_error(error: SidecarError, fields: Mapping[Option, str]) -> dict[str, object]:
+    """For a refusal's body, where more than one record is bad."""
+    return {"errors": [worded(each, fields) for each in (error, *error.others)]} if error.others else {}
+
+
+def dead_letters(outcome: Outcome) -> list[dict[str, object]]:
+    letters = (outcome.dead_letters or {}).items()
+    return [{"index": index, "topic": letter.topic, "reason": letter.reason} for index, letter in letters]
+
+
+def status_of(outcomes: list[Outcome]) -> int:
+    if outcomes[0].stage is Stage.ACCEPTED:
+        return 202
+    return combined_status([outcome.receipt for outcome in outcomes if outcome.receipt])
 
 
 def error_code(failure: Failure) -> int:

@@ -1,12 +1,13 @@
 """From a Batch to Messages: every record is encoded and checked before any is sent."""
 
 import asyncio
+import math
 import re
 from bisect import bisect_right
 from itertools import accumulate, chain
 from time import monotonic
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from sidecar import metrics
 from sidecar.codec.times import refuse_other_unit
@@ -20,6 +21,7 @@ from sidecar.serializers.writers import Question, Writer, Writers
 # The most that a codec is given at once. A larger item goes alone.
 SLICE_RECORDS = 500
 SLICE_BYTES = 64 * 1024
+MAX_ERRORS = 20  # that one refusal lists
 _ELEMENT_BYTES = 150  # what an element of two or three bytes may take once it is parsed
 _COUNTED_BYTES = 128 * 1024  # the elements of a smaller item fit in what the process keeps spare
 
@@ -27,21 +29,20 @@ _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _flatten = chain.from_iterable
 
 
-class Encoding:
+class Encoding(Struct, gc=False):
     """What the batches of one request share while they are encoded."""
 
-    __slots__ = ("deadline", "independent", "register", "reservation", "size", "unregistered", "writers")
+    reservation: Reservation
+    deadline: float
+    register: bool = False  # new schema text may be registered, and not only tried
+    unregistered: bool = False  # some was only tried
+    size: int = 0  # of what is encoded so far
+    errors_left: float = math.inf  # bad records to note before the rest of the batch is given up on
+    writers: dict[Question, Writer] = {}
 
-    def __init__(
-        self, reservation: Reservation, deadline: float, *, independent: bool, register: bool = False
-    ) -> None:
-        self.reservation = reservation
-        self.deadline = deadline
-        self.independent = independent  # note each bad record and go on, where the default raises
-        self.register = register  # new schema text may be registered, and not only tried
-        self.unregistered = False  # some was only tried
-        self.size = 0  # of what is encoded so far
-        self.writers: dict[Question, Writer] = {}
+
+class _EnoughErrors(Exception):
+    """Unwinds the encoding of a batch that will be refused anyway."""
 
 
 class Encoder:
@@ -54,8 +55,17 @@ class Encoder:
 
     async def encode(self, batch: Batch, encoding: Encoding) -> Outcome:
         """A record among the outcome's `refused` keeps its place in the messages, with nothing in it."""
-        messages = Messages(batch.topic, [], [], batch.partitions, batch.headers, batch.timestamps)
-        outcome = Outcome(messages, {})
+        outcome = Outcome(
+            Messages(batch.topic, [], [], batch.partitions, batch.headers, batch.timestamps), {}
+        )
+        try:  # noqa: SIM105  (suppress costs as much as a record)
+            await self._encode(batch, outcome, encoding)
+        except _EnoughErrors:
+            pass
+        return outcome
+
+    async def _encode(self, batch: Batch, outcome: Outcome, encoding: Encoding) -> None:
+        messages = outcome.messages
         values = self._without_absent(batch, outcome, encoding) if ABSENT in batch.values else batch.values
         if batch.timestamps is not None:
             self._check_timestamps(batch.timestamps, outcome, encoding)
@@ -72,7 +82,6 @@ class Encoder:
             known = batch.headers_size if messages.headers is batch.headers else None
             self._count(encoding, known or _headers_size(messages.headers))
         messages.size = encoding.size - size_before
-        return outcome
 
     def _without_absent(self, batch: Batch, outcome: Outcome, encoding: Encoding) -> list[Raw]:
         if self._settings.topic(batch.topic).absent_value == "refuse":
@@ -142,7 +151,7 @@ class Encoder:
                     writer, start, encoding.size = fresh, 0, size_before
                     encoded.clear()
                     continue
-            if error is not None and error.index > start and encoding.independent:
+            if error is not None and error.index > start:
                 stride = error.index - start  # the good records before it go first
                 continue
             if error is not None:
@@ -189,9 +198,9 @@ class Encoder:
 
 
 def _refuse(error: RefusedRecord, outcome: Outcome, encoding: Encoding) -> None:
-    if not encoding.independent:
-        raise error from None
     outcome.refused.setdefault(error.index, error)
+    if len(outcome.refused) >= encoding.errors_left:
+        raise _EnoughErrors
 
 
 def _end_of_slice(items: list[Raw], start: int, stride: int) -> int:

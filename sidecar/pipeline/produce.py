@@ -1,16 +1,19 @@
 """A request's way from its batches to its reply: authorise, reserve, encode, check and send."""
 
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
 
 from sidecar.backends import Backend
 from sidecar.core import NULL, Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, Stage
-from sidecar.errors import OUTAGES, SidecarError
+from sidecar.errors import OUTAGES, RefusedRecord, SidecarError
 from sidecar.pipeline import singles
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity, Reservation
-from sidecar.pipeline.encode import Encoder, Encoding
+from sidecar.pipeline.correlation import add_ids, fresh_headers
+from sidecar.pipeline.dead_letters import Diversion, send_diverted
+from sidecar.pipeline.encode import MAX_ERRORS, Encoder, Encoding
 from sidecar.pipeline.idempotency import Idempotency
 from sidecar.pipeline.observers import Observers
 from sidecar.pipeline.request import INDEPENDENT, PLAIN, Request
@@ -35,6 +38,7 @@ class Pipeline:
         self.observers = Observers(backend.names)
         if settings.audit.target != "none":
             self.observers.others.append(Audit(settings, broker, self.capacity).record)
+        self._settings = settings
         self._authorise = authorise
         self._names = backend.names
         self._timeout = backend.delivery_timeout
@@ -89,34 +93,46 @@ class Pipeline:
 
     async def deliver(self, request: Request, earlier: list[Receipt] | None = None) -> list[Outcome]:
         """For a request that is authorised. `earlier` has the receipts of an attempt with the same key."""
-        options, caller, sender = request.options, request.caller, self._sender
-        deadline = monotonic() + self._timeout
+        options, deadline = request.options, monotonic() + self._timeout
         self._reserve(request)
-        outcomes = await self._prepare(request, deadline)
+        outcomes, diversions = await self._prepare(request, deadline)
         if options.dry_run:
             return outcomes
         if request.turn is not None:
             await request.turn()
-        if earlier is not None:
-            for outcome, receipt in zip(outcomes, earlier, strict=True):
-                outcome.receipt = receipt
-            await sender.send_in_order(outcomes, caller, deadline)
-        elif options.independent:
-            await sender.send_independent(outcomes, caller)
-        elif options.atomic:
-            await sender.send_atomic(outcomes, caller)
-        elif options.detached:
-            await sender.send_detached(outcomes[0], caller, request.reservation)
-        elif len(outcomes) == 1:
-            await sender.send(outcomes[0], caller)
+        for outcome, receipt in zip(outcomes, earlier or (), strict=False):
+            outcome.receipt = receipt
+        send = partial(self._send, request, deadline)
+        if diversions:
+            await send_diverted(
+                outcomes, diversions, send, together=options.atomic, independent=options.independent
+            )
         else:
-            await sender.send_in_order(outcomes, caller, deadline)
+            await send(outcomes, False)
         return outcomes
+
+    def _send(
+        self, request: Request, deadline: float, outcomes: list[Outcome], must_wait: bool
+    ) -> Awaitable[None]:
+        options, caller, sender = request.options, request.caller, self._sender
+        if outcomes[0].receipt is not None:  # of an earlier attempt
+            return sender.send_in_order(outcomes, caller, deadline)
+        if options.independent:
+            return sender.send_independent(outcomes, caller)
+        if options.atomic:
+            return sender.send_atomic(outcomes, caller)
+        if options.detached and not must_wait:
+            return sender.send_detached(outcomes[0], caller, request.reservation)
+        if len(outcomes) == 1:
+            return sender.send(outcomes[0], caller)
+        return sender.send_in_order(outcomes, caller, deadline)
 
     def _reserve(self, request: Request) -> None:
         """Before any work is spent on records that there is no room for."""
         records = headers = size = 0
         for batch in request.batches:
+            if batch.needs_ids:
+                add_ids(batch, fresh_headers(len(batch.values)))
             records += len(batch.values)
             headers += sum(map(len, batch.headers or ()))
             size = max(size, batch.size)
@@ -127,38 +143,56 @@ class Pipeline:
         reservation.assign(request.caller.name, topics)
         reservation.grow(max(0, size - reservation.payload), records, overhead)
 
-    async def _prepare(self, request: Request, deadline: float) -> list[Outcome]:
-        options, reservation = request.options, request.reservation
-        encoding = Encoding(reservation, deadline, independent=options.independent)
+    async def _prepare(self, request: Request, deadline: float) -> tuple[list[Outcome], list[Diversion]]:
+        encoding = Encoding(request.reservation, deadline)
         outcomes = await self._encode(request, encoding)
-        if encoding.unregistered and not options.dry_run:
+        if encoding.unregistered and not request.options.dry_run:
             # A new version changes latest for everyone, so it waits until the records are known to be good.
-            encoding = Encoding(reservation, deadline, independent=options.independent, register=True)
+            encoding = Encoding(request.reservation, deadline, register=True)
             outcomes = await self._encode(request, encoding, tried=outcomes)
+        diversions = []
+        for batch, outcome in zip(request.batches, outcomes, strict=True):
+            topic = outcome.refused and self._settings.topic(batch.topic).dead_letter
+            if topic and any(isinstance(error, RefusedRecord) for error in outcome.refused.values()):
+                diversions.append(Diversion(batch, outcome, topic))
+                encoding.size += diversions[-1].letters.messages.size
         for batch in request.batches:
             batch.keys = batch.values = [NULL] * len(batch.values)  # their text is a view of the whole body
-        reservation.take(encoding.size - reservation.payload)
-        return outcomes
+        request.reservation.take(encoding.size - request.reservation.payload)
+        return outcomes, diversions
 
     async def _encode(
         self, request: Request, encoding: Encoding, tried: list[Outcome] | None = None
     ) -> list[Outcome]:
         options, several = request.options, len(request.batches) > 1
         outcomes: list[Outcome] = []
+        errors: list[SidecarError] = []  # that refuse the whole request
         for at, batch in enumerate(request.batches):
             if tried and len(tried[at].refused) == len(batch.values):
                 outcomes.append(tried[at])
                 continue
+            diverts = self._settings.topic(batch.topic).dead_letter is not None
+            one_by_one = options.independent or diverts
+            encoding.errors_left = math.inf if one_by_one else MAX_ERRORS - len(errors)
             try:
                 outcome = await self._encoder.encode(batch, encoding)
+                if outcome.refused and not one_by_one:
+                    errors += [
+                        outcome.refused[i].but(batch=at if several else None) for i in sorted(outcome.refused)
+                    ]
                 # A lone batch is checked as it is sent, unless something must know before.
-                if options.dry_run or encoding.unregistered or (several and not options.independent):
-                    await self._sender.check(outcome, independent=options.independent)
+                elif options.dry_run or encoding.unregistered or diverts or (several and not one_by_one):
+                    await self._sender.check(outcome, one_by_one=one_by_one)
             except SidecarError as error:
                 if not options.independent:
-                    raise error.but(batch=at if several else None) from None
+                    errors = errors or [error.but(batch=at if several else None)]
+                    break
                 outcome = Outcome(_blank(batch), dict.fromkeys(range(len(batch.values)), error.but()))
+            if len(errors) >= MAX_ERRORS:
+                break
             outcomes.append(outcome)
+        if errors:
+            raise errors[0].but(others=errors[1:])
         return outcomes
 
 

@@ -34,9 +34,16 @@ class Sender:
         self._observe = observe
         self._forget_schemas = forget_schemas
 
-    async def check(self, outcome: Outcome, *, independent: bool) -> None:
+    async def check(self, outcome: Outcome, *, one_by_one: bool) -> None:
         """Refuses what sending would."""
-        await (self._check_each(outcome) if independent else self._broker.check(outcome.messages))
+        if outcome.refused:
+            return await self._check_each(outcome)
+        try:
+            return await self._broker.check(outcome.messages)
+        except RefusedRecord:
+            if not one_by_one:
+                raise
+        return await self._check_each(outcome)
 
     async def send(self, outcome: Outcome, caller: Caller) -> None:
         outcome.receipt = await self._send(outcome.messages, caller)
@@ -68,7 +75,7 @@ class Sender:
         if delivery.done() and delivery.result().failures:  # known in time, so the caller is told
             outcome.receipt, outcome.stage = delivery.result(), Stage.WRITTEN
         else:
-            outcome.stage = Stage.ACCEPTED
+            outcome.stage = Stage.QUEUED
 
     async def send_in_order(self, outcomes: list[Outcome], caller: Caller, deadline: float) -> None:
         """Topics go side by side, and each topic's batches one after another.

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 
-from sidecar.core import NULL, Batch, Caller, Outcome, Stage
+from sidecar.core import NULL, Batch, Caller, Outcome
 from sidecar.errors import Cause, SidecarError
 from sidecar.pipeline.columns import joined, messages_between, receipt_between
 from sidecar.tasks import spawn
@@ -31,6 +31,7 @@ class Singles:
             batch.value_ref,
             batch.keys[0] == NULL,
             batch.values[0] == NULL,
+            batch.needs_ids,
             batch.bytes_encoding,
             batch.default_bytes_encoding,
         )
@@ -46,8 +47,7 @@ class Singles:
         if self._gathering.get(kind) is waiting:
             del self._gathering[kind]
         batch = joined([batch for batch, _ in waiting])
-        sizes = [batch.headers_size for batch, _ in waiting]
-        batch.headers_size = None if None in sizes else sum(filter(None, sizes))
+        batch.headers_size = None
         try:
             outcome = await self._deliver(batch, caller)
         except Exception as error:
@@ -56,15 +56,19 @@ class Singles:
                     answer.set_exception(error.but() if isinstance(error, SidecarError) else error)
             return
         messages, receipt, refused = outcome.messages, outcome.receipt, outcome.refused
-        assert receipt is not None
+        dead_letters = outcome.dead_letters
         for index, (batch, answer) in enumerate(waiting):
             if answer.done():  # its handler was cancelled, at shutdown
                 continue
             if index not in refused:
-                own = receipt_between(receipt, index, index + 1)
-                answer.set_result(
-                    [Outcome(messages_between(messages, index, index + 1), {}, own, Stage.WRITTEN)]
+                own = Outcome(
+                    messages_between(messages, index, index + 1),
+                    {},
+                    receipt and receipt_between(receipt, index, index + 1),
+                    outcome.stage,
+                    {0: dead_letters[index]} if dead_letters and index in dead_letters else None,
                 )
+                answer.set_result([own])
             elif refused[index].cause is Cause.TOO_LARGE and len(waiting) > 1:  # perhaps only together
                 spawn(self._run(None, [(batch, answer)], caller))
             else:

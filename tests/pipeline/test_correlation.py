@@ -2,7 +2,7 @@ import time
 import uuid
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 
-from sidecar.dialects.correlation import fresh_headers
+from sidecar.pipeline.correlation import fresh_headers
 
 
 def test_ids_are_distinct_version_7_uuids_of_now():

@@ -7,7 +7,7 @@ import os
 from base64 import urlsafe_b64encode
 from time import time_ns
 
-from sidecar.core import CORRELATION_HEADER, Headers
+from sidecar.core import CORRELATION_HEADER, TRACEABILITY_HEADER, Batch, Headers
 
 HEADER_BYTES = len(CORRELATION_HEADER) + 22
 
@@ -17,6 +17,19 @@ _VARIANT = bytes(0x80 | byte & 0x3F for byte in range(256))
 _tails: list[bytes] = []
 _head = b""
 _head_ms = 0
+
+
+def add_ids(batch: Batch, ids: list[Headers]) -> None:
+    """Gives each record that has no correlation id its own of `ids`, ahead of all but a traceability id."""
+    batch.needs_ids = False
+    if batch.headers is None:
+        batch.headers, batch.headers_size = ids, HEADER_BYTES * len(ids)
+        return
+    for index, own in enumerate(batch.headers):
+        at = 1 if own and own[0][0] == TRACEABILITY_HEADER else 0
+        has_one = len(own) > at and own[at][0] == CORRELATION_HEADER
+        ids[index] = own if has_one else own[:at] + ids[index] + own[at:]
+    batch.headers, batch.headers_size = ids, None
 
 
 def fresh_headers(count: int) -> list[Headers]:

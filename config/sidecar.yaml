@@ -5,6 +5,8 @@
 
 host: 127.0.0.1        # any other address needs `auth`
 # port: 8082           # 9443 with TLS
+# socket: /run/sidecar/http.sock     # a Unix socket, in place of host and port
+# state: /var/lib/sidecar            # idempotency keys and the spool
 service_id: sidecar    # names this sidecar in audit records
 log_level: info        # debug, info, warning or error
 
@@ -48,6 +50,9 @@ pulsar:                              # in place of kafka, registry and schemas; 
   delivery_timeout: 15
   max_message_bytes: 5242880         # the brokers' maxMessageSize
   batch_bytes: 131072
+  mix_keys: false                    # true is faster, but breaks Key_Shared subscriptions
+  allow_duplicates: false            # write to topics that have deduplication off
+  connections_per_broker: 4
   max_producers: 1000
   producer_idle_timeout: 60
 
@@ -65,6 +70,8 @@ topic_defaults:
   check_formats: true                # enforce JSON Schema's `format`
   # dead_letter: orders-dead         # where a record that does not fit goes, in place of a refusal
   spool: false                       # answer 202 once the records are on disk; needs `state`
+  # key_field: /order/id             # on /events: the member of a value that is its key
+  copy_headers: []                   # on /events: HTTP headers that reach the record
   latest_max_age: 0                  # 0 asks the registry on every unpinned request
   key_latest_max_age: 30
   key_subject_strategy: topic_name   # or record_name, topic_record_name
@@ -121,6 +128,9 @@ limits:
 idempotency:                         # how long, and in how much memory, answers are kept for retries
   max_age: 3600
   max_bytes: 16777216
+
+spool:
+  max_bytes: 4294967296
 
 audit:
   target: none                       # or log, or topic

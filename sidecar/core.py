@@ -14,7 +14,7 @@ from typing import Literal, Protocol
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from sidecar.errors import Cause, SidecarError
+from sidecar.errors import Cause, RefusedRecord, SidecarError
 
 Side = Literal["key", "value"]
 # "assumed_avro" is a route's default, not anyone's choice, so it refuses every string for a decimal.
@@ -54,6 +54,7 @@ class SchemaRef(Struct, frozen=True, cache_hash=True, gc=False):
     text: str | None = None
     message: str | None = None  # a Protobuf message's full name
     strategy: Strategy | None = None
+    raw: bool = False  # the items are not JSON, but the payloads' own bytes
 
     @property
     def pinned(self) -> bool:
@@ -112,6 +113,7 @@ class Batch(Struct, gc=False):
     headers: list[Headers] | None = None
     timestamps: list[int | None] | None = None  # epoch milliseconds
     headers_size: int | None = None  # in bytes, where that is known without counting
+    unreadable: dict[int, RefusedRecord] | None = None  # records whose value the dialect could not read
     needs_ids: bool = False  # a record that has no correlation id is to be given one
     bytes_encoding: BytesEncoding | None = None  # the request's own choice, which beats the topic's
     default_bytes_encoding: BytesEncoding | None = None  # the dialect's, which the topic's beats

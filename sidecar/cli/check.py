@@ -26,7 +26,7 @@ _COLOURS = {"ok": "green", "warn": "yellow", "skip": "yellow", "FAIL": "red"}
 
 @click.command("check")
 @click.argument("topics", nargs=-1, metavar="[TOPIC]...")
-@with_settings("host", "port", *SERVICES)
+@with_settings("host", "port", "socket", "state", *SERVICES)
 def command(settings: Settings, topics: tuple[str, ...]) -> None:
     """Try the configuration, the broker, the registry and the schemas.
 

@@ -13,6 +13,8 @@ from sidecar.logs import log_as_json
 _OPTIONS = {
     "host": ("ADDRESS", "Address to listen on.  [default: 127.0.0.1]"),
     "port": ("PORT", "Port to listen on.  [default: 8082, or 9443 with TLS]"),
+    "socket": ("PATH", "Unix socket to listen on, in place of an address."),
+    "state": ("DIR", "Folder for idempotency keys and the spool."),
     "kafka": ("HOST:PORT[,...]", "Kafka bootstrap servers."),
     "registry": ("URL", "Schema registry."),
     "schemas": ("DIR", "Folder of schemas known ahead of time."),

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 @click.command("serve")
-@with_settings("host", "port", *SERVICES)
+@with_settings("host", "port", "socket", "state", *SERVICES)
 def command(settings: Settings) -> None:
     """Run the sidecar."""
     uvloop.run(_serve(settings))

@@ -10,6 +10,8 @@ from sidecar.config.kafka import KafkaSettings as KafkaSettings
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.config.registry import RegistrySettings as RegistrySettings
 from sidecar.config.section import Count, Port, Seconds, Section
+from sidecar.config.state import IdempotencySettings as IdempotencySettings
+from sidecar.config.state import SpoolSettings
 
 MIB = 1024 * 1024
 
@@ -17,6 +19,8 @@ MIB = 1024 * 1024
 class TopicSettings(topics.TopicSettings, frozen=True):
     dead_letter: str | None = None
     spool: bool = False
+    key_field: str | None = None  # a JSON Pointer
+    copy_headers: tuple[str, ...] = ()
 
 
 class ManagementSettings(Section, frozen=True):
@@ -49,11 +53,6 @@ class Limits(Section, frozen=True):
         return self.max_memory_bytes // 5
 
 
-class IdempotencySettings(Section, frozen=True):
-    max_age: Seconds = 3_600
-    max_bytes: Count = 16 * MIB
-
-
 class AuditSettings(Section, frozen=True):
     target: Literal["none", "log", "topic"] = "none"
     topic: str = "sidecar-audit"
@@ -62,12 +61,15 @@ class AuditSettings(Section, frozen=True):
 class Settings(Section, frozen=True):
     host: str = "127.0.0.1"
     port: Port | None = None
+    socket: str | None = None  # a Unix socket's path, in place of the host and port
     service_id: str = "sidecar"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     kafka: KafkaSettings = KafkaSettings()
     pulsar: PulsarSettings = PulsarSettings()
     registry: RegistrySettings = RegistrySettings()
     schemas: str | None = None
+    state: str | None = None
+    spool: SpoolSettings = SpoolSettings()
     topic_defaults: TopicSettings = TopicSettings()
     topics: dict[str, TopicSettings] = field(default_factory=dict)
     tls: TlsSettings = TlsSettings()

@@ -24,7 +24,9 @@ FLAGS = {
     "port": ("port",),
     "kafka": ("kafka", "servers"),
     "registry": ("registry", "url"),
+    "socket": ("socket",),
     "schemas": ("schemas",),
+    "state": ("state",),
     "pulsar": ("pulsar", "url"),
     "pulsar_admin": ("pulsar", "admin_url"),
 }

@@ -5,6 +5,7 @@ import math
 import re
 from bisect import bisect_right
 from itertools import accumulate, chain
+from operator import mul
 from time import monotonic
 
 from msgspec import Raw, Struct
@@ -22,7 +23,7 @@ from sidecar.serializers.writers import Question, Writer, Writers
 SLICE_RECORDS = 500
 SLICE_BYTES = 64 * 1024
 MAX_ERRORS = 20  # that one refusal lists
-_ELEMENT_BYTES = 150  # what an element of two or three bytes may take once it is parsed
+_PARSED_BYTES = {b"{": 240, b"[": 100, b",": 70}  # what the element that each begins may take, once parsed
 _COUNTED_BYTES = 128 * 1024  # the elements of a smaller item fit in what the process keeps spare
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
@@ -66,7 +67,9 @@ class Encoder:
 
     async def _encode(self, batch: Batch, outcome: Outcome, encoding: Encoding) -> None:
         messages = outcome.messages
-        values = self._without_absent(batch, outcome, encoding) if ABSENT in batch.values else batch.values
+        values = batch.values
+        if batch.unreadable or (ABSENT in values and not batch.value_ref.raw):
+            values = self._readable_values(batch, outcome, encoding)
         if batch.timestamps is not None:
             self._check_timestamps(batch.timestamps, outcome, encoding)
         size_before = encoding.size
@@ -83,16 +86,20 @@ class Encoder:
             self._count(encoding, known or _headers_size(messages.headers))
         messages.size = encoding.size - size_before
 
-    def _without_absent(self, batch: Batch, outcome: Outcome, encoding: Encoding) -> list[Raw]:
-        if self._settings.topic(batch.topic).absent_value == "refuse":
-            remedy = (
-                f'send "value": null for a tombstone, or set topics.{batch.topic}.absent_value: tombstone'
-            )
-            for index, value in enumerate(batch.values):
-                if value == ABSENT:
+    def _readable_values(self, batch: Batch, outcome: Outcome, encoding: Encoding) -> list[Raw]:
+        values, unreadable = list(batch.values), batch.unreadable or {}
+        remedy = f'send "value": null for a tombstone, or set topics.{batch.topic}.absent_value: tombstone'
+        refuses_absent = self._settings.topic(batch.topic).absent_value == "refuse"
+        for index, value in enumerate(values):
+            if index in unreadable:
+                values[index] = NULL
+                _refuse(unreadable[index], outcome, encoding)
+            elif value == ABSENT and not batch.value_ref.raw:
+                values[index] = NULL
+                if refuses_absent:
                     error = RefusedRecord(index, 'there is no "value"', Cause.BAD_REQUEST, remedy=remedy)
                     _refuse(error, outcome, encoding)
-        return [NULL if value == ABSENT else value for value in batch.values]
+        return values
 
     def _check_timestamps(self, timestamps: list[int | None], outcome: Outcome, encoding: Encoding) -> None:
         if not self._settings.topic(outcome.messages.topic).check_times:
@@ -117,7 +124,7 @@ class Encoder:
     ) -> Writer | None:
         count, topic = len(items), batch.topic
         ref = batch.key_ref if side == "key" else batch.value_ref
-        if items[0] == NULL and not ref.pinned and items.count(NULL) == count:
+        if items[0] == NULL and not (ref.pinned or ref.raw) and items.count(NULL) == count:
             encoded += [None] * count
             return None
         question: Question = topic, side, ref, batch.bytes_encoding, batch.default_bytes_encoding
@@ -135,7 +142,9 @@ class Encoder:
             try:
                 if len(items[start]) > _COUNTED_BYTES:
                     # A schemaless value is never built in memory.
-                    self._make_room(items[start], encoding, parsed=side == "key" or bool(writer.schema))
+                    self._make_room(
+                        items[start], encoding, parsed=side == "key" or bool(writer.schema and not ref.raw)
+                    )
                 piece = writer.codec.encode(items[start:end], writer.prefix)
                 stride = min(2 * stride, SLICE_RECORDS)
             except InvalidValue as invalid:
@@ -176,15 +185,17 @@ class Encoder:
 
     def _make_room(self, item: Raw, encoding: Encoding, *, parsed: bool) -> None:
         text, limit = bytes(item), self._settings.limits.max_elements
-        elements = _elements(text) if parsed else 0
-        if elements > len(text) // _ELEMENT_BYTES:  # enough to matter, unless they are only text
-            elements = _elements(_STRING.sub(b"", text))
-        if elements > limit:
+        counts = _count_elements(text if parsed else b"")
+        if sum(counts) > len(text) // 100:  # enough to matter, unless they are only text
+            counts = _count_elements(_STRING.sub(b"", text))
+        if sum(counts) > limit:
             problem = f"it has over {limit} elements and members (limits.max_elements)"
             raise InvalidValue(problem, remedy="split it up", cause=Cause.TOO_LARGE)
         # One character outside ASCII can make Python store its whole string at four bytes each.
         widening = 0 if text.isascii() and b"\\u" not in text else 3 * len(text)
-        encoding.reservation.require(elements * _ELEMENT_BYTES + widening)
+        parsed_bytes = sum(map(mul, counts, _PARSED_BYTES.values())) + widening
+        # The copy that the broker's client will make is reserved, and does not exist yet.
+        encoding.reservation.require(max(0, parsed_bytes - encoding.reservation.payload))
 
     def _count(self, encoding: Encoding, size: int) -> None:
         encoding.size += size
@@ -208,8 +219,8 @@ def _end_of_slice(items: list[Raw], start: int, stride: int) -> int:
     return start + max(1, bisect_right(sizes, SLICE_BYTES))
 
 
-def _elements(text: bytes) -> int:
-    return text.count(b",") + text.count(b"[") + text.count(b"{")
+def _count_elements(text: bytes) -> list[int]:
+    return list(map(text.count, _PARSED_BYTES))
 
 
 def _add_header(messages: Messages, header: tuple[str, bytes], payloads: list[bytes | None]) -> None:

@@ -79,6 +79,7 @@ class Pipeline:
             and batch.size <= singles.MAX_BYTES
             and request.options is PLAIN
             and earlier is None
+            and not batch.unreadable
         ):
             return self._singles.add(batch, request.caller)
         return self.deliver(request, earlier)

@@ -1,7 +1,6 @@
 """Every route, on the produce listener and on the management listener."""
 
-from functools import cache, partial
-from importlib.resources import files
+from functools import partial
 
 import orjson
 from aiohttp import web
@@ -15,6 +14,7 @@ from sidecar.pipeline.produce import Pipeline
 from sidecar.web.access import Access
 from sidecar.web.describe import describe_topic
 from sidecar.web.metadata import Metadata
+from sidecar.web.openapi import openapi
 from sidecar.web.produce import produce
 from sidecar.web.records import Records
 from sidecar.web.router import Handler, Route, Target
@@ -37,9 +37,6 @@ def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> li
             pipeline.writers.flush()
         return Reply(200, orjson.dumps(pipeline.cache.contents()))
 
-    async def openapi(request: web.BaseRequest, target: Target, caller: Caller) -> Reply:
-        return Reply(200, _openapi_document())
-
     max_records = settings.limits.max_records
     return [
         producing("/producers/{topic}", light4j.OneTopic(max_records)),
@@ -48,7 +45,7 @@ def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> li
         producing("/topics/{topic}/partitions/{partition}", confluent_v2.Produce(max_records), "async"),
         Route("GET", "/producers/{topic}", describe),
         *_confluent_routes(settings, pipeline, access),
-        Route("GET", "/openapi.json", openapi),
+        Route("GET", "/openapi.json", partial(openapi, settings, pipeline, access)),
         Route("GET", "/admin/schema-cache", schema_cache),
         Route("DELETE", "/admin/schema-cache", schema_cache),
         *management_routes(pipeline.capacity, own_port=False),
@@ -95,13 +92,6 @@ def _confluent_routes(settings: Settings, pipeline: Pipeline, access: Access) ->
         Route("POST", v3_records, records.one_or_stream, confluent_v3_reports.refuse, ("dryRun", "atomic")),
         Route("POST", f"{v3_records}:batch", records.batch, v3),
     ]
-
-
-@cache
-def _openapi_document() -> bytes:
-    import yaml
-
-    return orjson.dumps(yaml.safe_load(files(__package__).joinpath("openapi.yaml").read_bytes()))
 
 
 def _fixed(reply: Reply) -> Handler:

@@ -1,0 +1,14 @@
+"""Settings for what outlives the process."""
+
+from sidecar.config.section import Count, Seconds, Section
+
+MIB = 1024 * 1024
+
+
+class IdempotencySettings(Section, frozen=True):
+    max_age: Seconds = 3_600
+    max_bytes: Count = 16 * MIB
+
+
+class SpoolSettings(Section, frozen=True):
+    max_bytes: Count = 4096 * MIB

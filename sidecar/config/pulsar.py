@@ -23,5 +23,6 @@ class PulsarSettings(Section, frozen=True):
     batch_bytes: Annotated[int, Meta(ge=0, le=4 * 1024 * 1024)] = 128 * 1024
     mix_keys: bool = False  # a Key_Shared subscription routes a whole batch by its first key
     allow_duplicates: bool = False  # write to topics that have deduplication off
+    connections_per_broker: Count = 8
     max_producers: Count = 1_000
     producer_idle_timeout: Seconds = 60

@@ -12,9 +12,11 @@ from sidecar import metrics
 from sidecar.backends.pulsar import window
 from sidecar.backends.pulsar.broker import PulsarBroker
 from sidecar.backends.pulsar.client import on_loop
+from sidecar.backends.pulsar.metadata import Topic
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Messages
 from sidecar.errors import Cause, Refused, Unavailable
+from tests.services.process import wait_until
 from tests.services.proxy import RegistryProxy
 from tests.services.pulsar_topics import id_of, read, subscribe
 
@@ -124,27 +126,54 @@ async def test_closing_resolves_every_send(pulsar, open_broker, topic):
     assert ((await sending).eventual, len((await sending).failures)) == (None, 1)
 
 
-async def test_a_stuck_topic_leaves_room_and_what_it_held_back_is_unwritten(
+async def test_a_throttled_topic_delays_no_other_and_what_it_held_back_is_unwritten(
     pulsar, open_broker, topic, monkeypatch
 ):
-    monkeypatch.setattr(window, "WINDOW_BYTES", 200_000)
-    stuck = subscribe(pulsar, pulsar.create_topic())
-    broker = open_broker(delivery_timeout=3)
-    for name in (topic, stuck):
+    monkeypatch.setattr(window, "WINDOW_BYTES", 4_000_000)
+    slow, broker = subscribe(pulsar, pulsar.create_topic()), open_broker(delivery_timeout=4)
+    for name in (topic, slow):
         await warm_up(broker, name)
-    # Pulsar stops reading a throttled topic's whole connection, so a silent producer is injected instead.
-    [producer] = [own for own in broker._producers._producers.values() if stuck in own.topic.name.full]
-    monkeypatch.setattr(producer, "_send", lambda *_: None)
-    values = [f"{n}" for n in range(1000)]
-    hanging = asyncio.create_task(broker.send(records(stuck, *values)))
-    assert ((await broker.send(records(topic, *values))).failures, hanging.done()) == ({}, False)
-    assert after_warm_up(pulsar, topic) == values
+    path = f"/admin/v2/persistent/public/default/{slow}/publishRate"
+    pulsar.request("POST", path, {"publishThrottlingRateInMsg": 5}).checked()
+    wait_until(lambda: pulsar.request("GET", path).body, "the policy")
+    values = [f"{n:<1000}" for n in range(2000)]
+    hanging = asyncio.create_task(broker.send(records(slow, *values)))
+    await asyncio.sleep(0.2)
+    for n in range(5):
+        assert (await broker.send(records(topic, str(n)))).failures == {}
+    assert not hanging.done()
     found = causes(await hanging)
-    unknown = found.count(Cause.OUTCOME_UNKNOWN)
-    assert 0 < unknown < 100 and found[unknown:] == [Cause.UNAVAILABLE] * (1000 - unknown)
-    monkeypatch.undo()
-    await warm_up(broker, stuck)
-    assert after_warm_up(pulsar, stuck) == []
+    sent = len(found) - found.count(Cause.UNAVAILABLE)
+    assert 0 < sent < 2000 and Cause.UNAVAILABLE not in found[:sent]
+    pulsar.request("DELETE", path).checked()
+    pulsar.request("PUT", f"/admin/v2/persistent/public/default/{slow}/unload").checked()
+    stored = after_warm_up(pulsar, slow)
+    assert stored == values[: len(stored)] and found.count(None) <= len(stored) <= sent
+
+
+async def test_a_send_that_is_many_windows_long_keeps_its_order(pulsar, open_broker, monkeypatch):
+    monkeypatch.setattr(window, "WINDOW_BYTES", 50_000)
+    topic, values = pulsar.create_topic(partitions=3), [str(n) for n in range(600)]
+    receipt = await open_broker().send(records(topic, *values))
+    by_partition = sorted(range(600), key=receipt.partitions.__getitem__)
+    assert [(message.data().decode(), id_of(message).split(":")[:2]) for message in read(pulsar, topic)] == [
+        (values[n], receipt.message_ids[n].split(":")[:2]) for n in by_partition
+    ]
+
+
+async def test_a_refused_batch_is_not_taken_for_a_duplicate_of_a_later_one(
+    pulsar, open_broker, topic, monkeypatch
+):
+    path = f"/admin/v2/persistent/public/default/{topic}/maxMessageSize"
+    pulsar.request("POST", path, 2000).checked()
+    wait_until(lambda: pulsar.request("GET", path).text == "2000", "the policy")
+    monkeypatch.setattr(Topic, "set_limit", lambda own, _, real=Topic.set_limit: real(own, 0))  # as if hidden
+    broker = open_broker(delivery_timeout=60)
+    async with asyncio.timeout(30):  # it gives up early, since each try drops the connection
+        receipt = await broker.send(records(topic, "x" * 3000, "later"))
+    assert causes(receipt)[0] is Cause.OUTCOME_UNKNOWN
+    assert (await broker.send(records(topic, "next"))).failures == {}
+    assert texts(pulsar, topic) == ["later", "next"]
 
 
 async def test_a_silent_admin_api_takes_only_the_sends_own_time(pulsar, open_broker, topic):

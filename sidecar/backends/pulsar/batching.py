@@ -17,9 +17,9 @@ MESSAGE_OVERHEAD = 48
 PROPERTY_OVERHEAD = 16
 
 # What the native client holds beside the bytes themselves, which it holds twice.
-MESSAGE_MEMORY = 1500
+MESSAGE_MEMORY = 1700
 PROPERTY_MEMORY = 150
-MAX_BATCH_MEMORY = 1024 * 1024
+MAX_BATCH_MEMORY = 512 * 1024
 
 _REMEMBERED_KEY_BYTES = 128
 

@@ -25,8 +25,8 @@ from sidecar.tasks import SingleFlight
 
 class PulsarBroker:
     one_schema_per_send = True
-    # Beside the SendWindow, which bounds what the native client holds.
-    record_overhead_bytes = 1500
+    # Our own account of each record. What the native client holds is bounded apart, by the SendWindow.
+    record_overhead_bytes = 450
     header_overhead_bytes = 0
 
     def __init__(self, settings: PulsarSettings) -> None:
@@ -143,14 +143,16 @@ class PulsarBroker:
             raise Unavailable("the topic was replaced", remedy="send the request again")
         # The broker remembers only so many names, so a producer that is opened again takes its old one.
         return await self._open_judged(
-            current, partition, schema, judged, f"{self._name}-{hash(schema) % 2**32:x}"
+            topic, partition, schema, judged, f"{self._name}-{hash(schema) % 2**32:x}"
         )
 
     async def _open_judged(
         self, topic: Topic, partition: int, schema: Schema | None, judged: bool, name: str = ""
     ) -> Any:
         """Unless `judged`, deduplication is looked at once the producer has made the partition."""
-        producer = await self.client.open_producer(topic.partition_name(partition), schema, name)
+        producer = await self.client.open_producer(
+            topic.partition_name(partition), schema, name, topic.connection
+        )
         try:
             if not judged and not await self.metadata.require_deduplication(topic, partition):
                 raise Unavailable("Pulsar did not tell whether the topic deduplicates", remedy="try again")

@@ -80,6 +80,56 @@ class Client:
     def __init__(self, settings: PulsarSettings) -> None:
         self._settings = settings
         self._url = (settings.url or "").strip()
+        # Each has one connection to each broker. The rest are made when first needed.
+        self._clients = {0: self._new_client()}
+
+    async def open_producer(
+        self, partition_name: str, schema: Schema | None, name: str, connection: int
+    ) -> Any:
+        """The broker checks the schema, and registers one that it lacks if the namespace allows that."""
+        options = native.ProducerConfiguration()
+        options.producer_name(name)
+        options.send_timeout_millis(0)
+        options.max_pending_messages(0)  # the SendWindow bounds them
+        options.batching_enabled(True)
+        options.batching_max_messages(_NEVER)
+        options.batching_max_allowed_size_in_bytes(_NEVER)
+        options.batching_max_publish_delay_ms(_NEVER)
+        if schema is not None:
+            kind = getattr(native.SchemaType, TYPE_NAMES[schema.format])
+            options.schema(native.SchemaInfo(kind, "", schema.text))
+        if connection not in self._clients:
+            self._clients[connection] = self._new_client()
+        create = self._clients[connection].create_producer_async_v2
+        for pause in _BUSY_PAUSES:
+            with suppress(_NameInUse):
+                return await self._open(create, partition_name, options)
+            await asyncio.sleep(pause)
+        return await self._open(create, partition_name, options)
+
+    async def open_reader(self, partition_name: str, start: Any) -> Any:
+        options = native.ReaderConfiguration()
+        return await self._open(self._clients[0].create_reader_async_v2, partition_name, start, options)
+
+    async def greet(self) -> None:
+        """Asks for a schema, the one question that cannot create a topic."""
+        try:
+            await asyncio.to_thread(self._clients[0].get_schema_info, "sidecar-check", -1)
+        except (native.TopicNotFound, native.AuthorizationError):
+            pass
+        except native.PulsarException as error:
+            raise self._error("", type(error).__name__, "") from None
+
+    async def close(self) -> None:
+        # Dropping a client that is still open would wait for its threads while they wait for the GIL.
+        def close(client: Any) -> None:
+            with suppress(native.PulsarException):
+                client.close()
+
+        await asyncio.gather(*(asyncio.to_thread(close, client) for client in self._clients.values()))
+
+    def _new_client(self) -> Any:
+        settings = self._settings
         options = native.ClientConfiguration()
         options.set_file_logger(native.LoggerLevel.Warn, _log_pipe())
         options.operation_timeout_seconds(math.ceil(settings.timeout))
@@ -98,46 +148,9 @@ class Client:
         elif settings.cert_file:
             options.authentication(native.AuthenticationTLS.create(settings.cert_file, key_file))
         try:
-            self._client = native.Client(self._url, options)
+            return native.Client(self._url, options)
         except ValueError as error:
             raise ConfigError(f"pulsar.url: {error}") from None
-
-    async def open_producer(self, partition_name: str, schema: Schema | None, name: str = "") -> Any:
-        """The broker checks the schema, and registers one that it lacks if the namespace allows that."""
-        options = native.ProducerConfiguration()
-        options.producer_name(name)
-        options.send_timeout_millis(0)
-        options.max_pending_messages(0)  # the SendWindow bounds them
-        options.batching_enabled(True)
-        options.batching_max_messages(_NEVER)
-        options.batching_max_allowed_size_in_bytes(_NEVER)
-        options.batching_max_publish_delay_ms(_NEVER)
-        if schema is not None:
-            kind = getattr(native.SchemaType, TYPE_NAMES[schema.format])
-            options.schema(native.SchemaInfo(kind, "", schema.text))
-        for pause in _BUSY_PAUSES:
-            with suppress(_NameInUse):
-                return await self._open(self._client.create_producer_async_v2, partition_name, options)
-            await asyncio.sleep(pause)
-        return await self._open(self._client.create_producer_async_v2, partition_name, options)
-
-    async def open_reader(self, partition_name: str, start: Any) -> Any:
-        options = native.ReaderConfiguration()
-        return await self._open(self._client.create_reader_async_v2, partition_name, start, options)
-
-    async def greet(self) -> None:
-        """Asks for a schema, the one question that cannot create a topic."""
-        try:
-            await asyncio.to_thread(self._client.get_schema_info, "sidecar-check", -1)
-        except (native.TopicNotFound, native.AuthorizationError):
-            pass
-        except native.PulsarException as error:
-            raise self._error("", type(error).__name__, "") from None
-
-    async def close(self) -> None:
-        # Dropping a client that is still open would wait for its threads while they wait for the GIL.
-        with suppress(native.PulsarException):
-            await asyncio.to_thread(self._client.close)
 
     async def _open(self, create: Callable[..., None], name: str, *arguments: object) -> Any:
         opened = asyncio.get_running_loop().create_future()

@@ -52,6 +52,7 @@ class Topic:
         self.deduplicates = False  # as far as we know
         self.subscribed = False
         self.stats_due_at = 0.0
+        self.connection = 0  # which of pulsar.connections_per_broker its producers use
         self.unacknowledged_bytes = 0
         self.turn = 0  # spreads requests without keys over the partitions
 

@@ -1,9 +1,6 @@
 """What became of each record of one send, and how long its caller waits to hear."""
 
 import asyncio
-from copy import deepcopy
-
-from msgspec.structs import replace
 
 from sidecar.backends.pulsar.batching import RecordGroup
 from sidecar.backends.pulsar.metadata import Topic
@@ -32,10 +29,7 @@ class PendingSend:
         self.deadline = deadline
         self.answer: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
         self._outcome = self.answer  # or, once that is given, its receipt's `eventual`
-        count = len(messages.values)
-        self._receipt = Receipt(
-            [-1] * count, [-1] * count, {}, message_ids=[""] * count, stored=topic.persistent
-        )
+        self._receipt = self._blank_receipt()
         self._unsettled = len(groups)
 
     @property
@@ -77,7 +71,9 @@ class PendingSend:
             return None
         self.deadline += self.messages.keep_trying_for
         self._outcome = asyncio.get_running_loop().create_future()
-        so_far = replace(deepcopy(self._receipt), eventual=self._outcome)
+        so_far = self._blank_receipt()
+        so_far.absorb(list(range(len(so_far.offsets))), self._receipt)
+        so_far.eventual = self._outcome
         unknown = unconfirmed("Timeout")
         for group in self.groups:
             if not group.settled:
@@ -85,6 +81,10 @@ class PendingSend:
         if not self.answer.done():
             self.answer.set_result(so_far)
         return None
+
+    def _blank_receipt(self) -> Receipt:
+        count = len(self.messages.values)
+        return Receipt([-1] * count, [-1] * count, {}, message_ids=[""] * count, stored=self.topic.persistent)
 
     def _settle(self, group: RecordGroup) -> None:
         group.settled = True

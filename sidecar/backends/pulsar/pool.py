@@ -89,11 +89,21 @@ class ProducerPool:
             )
         missing = {at: key for at, key in keys.items() if key not in self._producers}
         self._make_room(len(self._producers) + len(missing) - self._settings.max_producers)
+        if missing:
+            topic.connection = self._connection_for(topic)
         for at, key in missing.items():
             open_handle = partial(self._open_handle, topic, at, key[1])
             self._producers[key] = PartitionProducer(topic, open_handle, self._window)
         self._ticking = self._ticking or tasks.repeat(TICK_INTERVAL, self._tick)
         return {at: self._producers[key] for at, key in keys.items()}
+
+    def _connection_for(self, topic: Topic) -> int:
+        """Topics share as little as they can, as the broker throttles one by not reading its connection."""
+        taken = {producer.topic.name.full: producer.topic.connection for producer in self._producers.values()}
+        load = Counter(taken.values())
+        return taken.get(
+            topic.name.full, min(range(self._settings.connections_per_broker), key=load.__getitem__)
+        )
 
     def _make_room(self, count: int) -> None:
         if count <= 0:

@@ -39,7 +39,7 @@ _TOO_LARGE = Failure(
 )
 
 
-class _Batch(Struct):
+class _Batch(Struct, gc=False):
     parts: list[tuple[PendingSend, RecordGroup]]
     count: int
     memory: int
@@ -150,20 +150,27 @@ class PartitionProducer:
             _fail(self._to_resend.popleft(), unconfirmed(reason))
 
     def _send_waiting(self) -> None:
+        more = self._may_send()
         # flush_async keeps the GIL while it takes a lock, under which a reconnecting producer may call back.
-        while (self._to_resend or self._waiting) and self.connected:
-            if not self._window.has_room(self.topic, self._held):
-                self._window.call_on_release(self._send_waiting)
-                return
+        while more and self.connected:
             if not self._sent:
                 self._heard_at = monotonic()
             batch = self._to_resend.popleft() if self._to_resend else self._next_batch()
             self._sent.append(batch)
             self._held += batch.memory
             self._window.take(self.topic, batch.memory)
-            more = (self._to_resend or self._waiting) and self._window.has_room(self.topic, self._held)
+            more = self._may_send()
             # Acknowledgements come in order, so only the last needs to wake the loop, which is dear.
             self._send(batch, batch.ack.__setitem__ if more else on_loop(self._acknowledged, batch.ack))
+
+    def _may_send(self) -> bool:
+        if not (self._to_resend or self._waiting):
+            return False
+        wanted = (self._to_resend[0] if self._to_resend else self._waiting[0][1]).memory
+        if self._window.has_room(self.topic, self._held, wanted):
+            return True
+        self._window.call_on_release(self._send_waiting)
+        return False
 
     def _next_batch(self) -> _Batch:
         waiting = self._waiting

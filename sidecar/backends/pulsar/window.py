@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
+from sidecar.backends.pulsar.batching import MAX_BATCH_MEMORY
 from sidecar.backends.pulsar.client import guarded
 from sidecar.backends.pulsar.metadata import Topic
 
-WINDOW_BYTES = 24 * 1024 * 1024
+WINDOW_BYTES = 16 * 1024 * 1024
 
 
 class SendWindow:
@@ -16,10 +17,12 @@ class SendWindow:
         self.used = 0
         self._blocked: dict[Callable[[], None], None] = {}
 
-    def has_room(self, topic: Topic, held_by_producer: int) -> bool:
+    def has_room(self, topic: Topic, held_by_producer: int, wanted: int) -> bool:
         # A producer's own bytes count more, so that a stuck partition leaves room for its topic's others.
         share = topic.unacknowledged_bytes + 3 * held_by_producer
-        return not share or share < WINDOW_BYTES - self.used
+        if share:
+            return share < WINDOW_BYTES - self.used
+        return wanted <= MAX_BATCH_MEMORY or self.used < 2 * WINDOW_BYTES  # any topic may have one batch out
 
     def take(self, topic: Topic, size: int) -> None:
         self.used += size

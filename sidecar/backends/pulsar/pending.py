@@ -7,6 +7,7 @@ from sidecar.backends.pulsar.metadata import Topic
 from sidecar.core import Failure, Messages, Receipt
 from sidecar.errors import Cause
 
+MAX_TRYING_SECONDS = 3 * 3600  # by default the broker forgets what a producer sent after 6 hours
 UNSENT = Failure(Cause.UNAVAILABLE, "not written, because the Pulsar broker was not taking messages")
 
 
@@ -69,7 +70,7 @@ class PendingSend:
                 self.fail(group, UNSENT)
         if self.settled:
             return None
-        self.deadline += self.messages.keep_trying_for
+        self.deadline += min(self.messages.keep_trying_for, MAX_TRYING_SECONDS)
         self._outcome = asyncio.get_running_loop().create_future()
         so_far = self._blank_receipt()
         so_far.absorb(list(range(len(so_far.offsets))), self._receipt)

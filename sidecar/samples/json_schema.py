@@ -32,7 +32,7 @@ _TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 
 
 def compile_sampler(schema: Schema, rules: Rules) -> Sampler:
-    root = load(schema)
+    root = load(schema, Rules())  # with its formats, whether or not they are enforced
     compile_batch_validator(root)  # refuses malformed keywords, which the sampler takes on trust
     return partial(sample, root)
 

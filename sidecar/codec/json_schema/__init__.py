@@ -11,7 +11,7 @@ from sidecar.core import Codec, Rules, Schema
 
 
 def compile_codec(schema: Schema, rules: Rules) -> Codec:
-    return JsonSchemaCodec(load(schema), key=rules.key)
+    return JsonSchemaCodec(load(schema, rules), rules)
 
 
 def compile_decoder(schema: Schema, message_indexes: tuple[int, ...]) -> Callable[[bytes], object]:
@@ -19,8 +19,11 @@ def compile_decoder(schema: Schema, message_indexes: tuple[int, ...]) -> Callabl
     return _decode
 
 
-def load(schema: Schema) -> Node:
+def load(schema: Schema, rules: Rules) -> Node:
     root = read_schema(schema)
+    if not rules.check_formats:
+        for node in root.reachable():
+            node.keywords.pop("format", None)
     check_limits(root)
     return root
 

@@ -1,15 +1,24 @@
 """Finds the one error that best tells a sender how to fix a value that does not fit."""
 
+from functools import cached_property
 from typing import Any
 
 from jsonschema_rs import ValidationError, ValidationErrorKind
 from msgspec import Raw
 
+from sidecar.codec.json_schema.keywords import LONG_ARRAY, check, time_limit
+from sidecar.codec.json_schema.locate import Locator, is_large
 from sidecar.codec.json_schema.nodes import Node
-from sidecar.codec.json_schema.validator import MAX_SLOW_STRING, TOO_LONG, compile_probe
-from sidecar.codec.json_schema.wording import list_options, list_types, word_error, write_exact_json
+from sidecar.codec.json_schema.validator import compile_probe
+from sidecar.codec.json_schema.wording import (
+    equal_items,
+    list_options,
+    list_types,
+    word_error,
+    write_exact_json,
+)
 from sidecar.codec.values import expected, read_exact_json
-from sidecar.errors import InvalidValue
+from sidecar.errors import InvalidValue, quote
 
 # Each probe may read the whole value, so a large value gets fewer of them.
 _BYTES_TO_PROBE = 10_000_000
@@ -22,35 +31,64 @@ class Explainer:
         self._probe = compile_probe(root)
         self._nodes = {str(node.number): node for node in root.reachable()}
 
+    @cached_property
+    def _locator(self) -> Locator:
+        return Locator(self._root)
+
     def explain(self, item: Raw) -> InvalidValue:
-        value = read_exact_json(item)
-        probes_left = _BYTES_TO_PROBE // (len(item) + _BYTES_PER_PROBE)
+        """Takes over `check` from the item's validation."""
+        node, text = self._root, bytes(item)
+        locator = self._locator if is_large(text) else None
         path: list[str | int] = []
-        found = self._first_error(self._root, bytes(item)) or InvalidValue("does not fit the schema")
+        time_limit.start()
+        try:
+            while locator and is_large(text):
+                found = locator.step_into(node, text)
+                if isinstance(found, InvalidValue):
+                    break
+                step, node, text = found
+                path.append(step)
+            else:
+                found = self._explain_small(node, text)
+        except InvalidValue:  # the time is up
+            found = InvalidValue("does not fit the schema, and finding out why takes too long")
+        found.path[:0] = path
+        return found
+
+    def _explain_small(self, node: Node, text: bytes) -> InvalidValue:
+        value = read_exact_json(text)
+        probes_left = _BYTES_TO_PROBE // (len(text) + _BYTES_PER_PROBE)
+        path: list[str | int] = []
+        in_name = ""
+        found = self._first_error(node, text) or InvalidValue("does not fit the schema")
         while isinstance(found, ValidationError):
             for step in found.instance_path[1:]:
                 path.append(str(step) if isinstance(value, dict) else int(step))
                 value = value[path[-1]]
+            if isinstance(found.kind, ValidationErrorKind.PropertyNames):
+                found = found.kind.error
+                value = found.instance
+                in_name = f"the member name {quote(str(value))} is not allowed: "
             keyword, _, number = str(found.schema_path[1]).rpartition("-")
-            if number == TOO_LONG:
-                found = InvalidValue(
-                    f"expected at most {MAX_SLOW_STRING} characters, got {len(value)}; "
-                    "that is the limit for a pattern that has a look-around and does not start with ^"
-                )
+            node = self._nodes[number]
+            if keyword == "pattern":
+                found = expected(f"a string that matches {quote(node.keywords[keyword])}", value)
+            elif keyword == "uniqueItems":
+                found = equal_items(long_array=len(value) > LONG_ARRAY)
             elif keyword:
-                branches = self._nodes[number].each(keyword)
-                found = self._explain_choice(keyword, branches, value, probes_left)
-                probes_left -= len(branches)
+                found = self._explain_choice(keyword, node.each(keyword), value, probes_left)
+                probes_left -= len(node.each(keyword))
             else:
-                found = word_error(found, value, _declared(self._nodes[number]))
-        found.path[:0] = path
-        return found
+                found = word_error(found, value, _declared(node))
+        return InvalidValue(in_name + found.problem, *path, *found.path, remedy=found.remedy)
 
     def _first_error(self, node: Node, text: bytes) -> ValidationError | None:
         try:
             self._probe.validate(b'{"%d":%s}' % (node.number, text))
         except ValidationError as error:
             return error
+        finally:
+            check.finish()
         return None
 
     def _explain_choice(

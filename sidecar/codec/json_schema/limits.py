@@ -3,7 +3,7 @@
 from time import thread_time
 
 from sidecar.codec.json_schema.nodes import UNEVALUATED, Node
-from sidecar.codec.json_schema.validator import check_assertions
+from sidecar.codec.json_schema.validator import check_pattern
 
 # Subschemas that lead to one another without stepping into the value. At this length, and at each level of
 # the deepest value, the library needs under 2 MiB of stack.
@@ -48,13 +48,14 @@ def _check_chains(nodes: list[Node]) -> None:
 def _check_patterns(nodes: list[Node]) -> None:
     """A short pattern can be slow to compile, and the library cannot be stopped once it has them all."""
     patterns = {
-        pattern: node
+        (pattern, is_name): node
         for node in nodes
-        for pattern in (node.keywords.get("pattern"), *node.subschemas.get("patternProperties", ()))
+        for is_name, some in ((False, [node.keywords.get("pattern")]), (True, node.name_patterns()))
+        for pattern in some
         if isinstance(pattern, str)
     }
     deadline = thread_time() + MAX_PATTERN_SECONDS
-    for pattern, node in patterns.items():
-        check_assertions(node, {"pattern": pattern})
+    for (pattern, is_name), node in patterns.items():
+        check_pattern(node, pattern, is_name=is_name)
         if thread_time() > deadline:
             raise node.fault("the patterns up to here take too long to compile; use fewer or simpler ones")

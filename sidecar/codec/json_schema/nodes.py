@@ -39,6 +39,9 @@ class Node:
     def each(self, keyword: str) -> list["Node"]:
         return list(self.subschemas.get(keyword, {}).values())
 
+    def name_patterns(self) -> list[str]:
+        return list(map(str, self.subschemas.get("patternProperties", ())))
+
     def in_place(self) -> list["Node"]:
         return [node for keyword in self.subschemas if keyword in _IN_PLACE for node in self.each(keyword)]
 

@@ -1,19 +1,21 @@
 """Schema text to nodes. References are followed here, among the texts given, so nothing is ever fetched."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import unquote, urljoin
 
-from sidecar.codec.json_schema.drafts import DEFAULT_DRAFT, find_draft, restate
+from sidecar.codec.json_schema.drafts import DEFAULT_DRAFT, Draft, find_draft, restate, standard_text
 from sidecar.codec.json_schema.nodes import Node, Step
 from sidecar.codec.values import MAX_DEPTH, UNREADABLE, describe, read_exact_json
-from sidecar.core import Schema
+from sidecar.core import Format, Schema
 from sidecar.errors import BadSchema, quote
 
 _NO_BASE = "https://schema.invalid/"  # only something for relative names to be joined to
 _MAX_SCOPES = 32  # and anchors in a scope
 _MAX_URI_LENGTH = 2000
+_OBSOLETE_DRAFT = re.compile(r"json-schema\.org/draft-0[0-3]/").search  # whose keywords we would misread
 
 _REFERENCES = ("$ref", "$dynamicRef")
 _DEFINITIONS = ("definitions", "$defs")
@@ -98,7 +100,7 @@ class _Reader:
             raise node.fault(f"expected a schema (an object, true or false), got {describe(source)}")
         self._by_source[id(source)] = node
         if "$schema" in source:
-            node.draft = find_draft(source["$schema"]) or _refuse_draft(node)
+            node.draft = _draft_of(node)
         node.keywords = restate(source, node.draft)
         # Old drafts ignore an $id beside a $ref, but generators mean the one at the top of a document.
         self._add_names(node, node.keywords.get("$id", None if parent else source.get("$id")), document)
@@ -182,6 +184,9 @@ class _Reader:
             for spelling in spellings:
                 if spelling in names:
                     return self._resources[names[spelling].resource]
+        if text := standard_text(spellings[1]):
+            self._add_document(spellings[1], document := Schema(Format.JSONSCHEMA, text))
+            return self._resources[self._documents[document].number]
         raise node.fault(
             f"{keyword} {quote(reference, 200)} is outside the schema, and no URL or file is ever read; "
             f"register that schema and list it as a reference named {quote(name, 200)}"
@@ -217,7 +222,11 @@ def _subschemas(node: Node, keyword: str, value: Any) -> dict[Step, object]:
     return {None: value}
 
 
-def _refuse_draft(node: Node) -> NoReturn:
+def _draft_of(node: Node) -> Draft:
+    """A meta-schema of someone's own, such as Snowplow's, leaves the draft as it was."""
+    uri = node.source["$schema"]
+    if isinstance(uri, str) and not _OBSOLETE_DRAFT(uri):
+        return find_draft(uri) or node.draft
     raise node.fault(
         "expected $schema to name draft 4, 6, 7, 2019-09 or 2020-12, such as "
         f'"http://json-schema.org/draft-07/schema#", got {describe(node.source["$schema"])}'

@@ -9,19 +9,21 @@ from sidecar.errors import InvalidValue, quote
 
 _BACKSLASH = ord("\\")
 _escaped_colons = re.compile(rb"\\u003[aA]").findall
-_read_shape = msgspec.json.Decoder(float_hook=len).decode  # what the numbers are does not matter here
 _write_json = msgspec.json.Encoder().encode
 
 
-def may_repeat(text: bytes) -> bool:
-    """False only if no name is repeated: each member has a colon, and reading drops a repeated member.
+def scan(text: bytes) -> tuple[bool, list[str]]:
+    """Whether a name may be repeated, and the text of each number that has a point or an exponent.
 
-    It errs only on an escaped backslash before "u003a". Raises what `values.UNREADABLE` lists.
+    Each member has a colon, and reading drops a repeated member. That test errs only on an escaped backslash
+    before "u003a". Raises what `values.UNREADABLE` lists.
     """
     colons = text.count(b":")
     if _BACKSLASH in text:
         colons += len(_escaped_colons(text))
-    return _write_json(_read_shape(text)).count(b":") != colons
+    fractions: list[str] = []
+    kept = _write_json(msgspec.json.Decoder(float_hook=fractions.append).decode(text)).count(b":")
+    return kept != colons, fractions
 
 
 def refuse_repeats(text: bytes) -> None:
@@ -35,9 +37,10 @@ def _visit(value: object) -> None:
     seen = set()
     for step, part in value if isinstance(value, tuple) else enumerate(value):
         if step in seen:
-            raise InvalidValue(f"the member {quote(str(step))} is repeated; send it once")
-        seen.add(step)
+            raise InvalidValue(f"the member {quote(str(step))} is repeated", remedy="send it once")
+        if type(step) is str:
+            seen.add(step)
         try:
             _visit(part)
-        except InvalidValue as misfit:
-            raise misfit.under(step) from None
+        except InvalidValue as error:
+            raise error.under(step) from None

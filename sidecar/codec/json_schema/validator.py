@@ -4,17 +4,17 @@ The library gets one document, written afresh from the nodes, with only local re
 to fetch, and it checks exactly the graph that the limits were measured on.
 """
 
-import re
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from jsonschema_rs import Draft202012, FancyRegexOptions, JsonTextValidator, ValidationError
+from jsonschema_rs import Draft202012, JsonTextValidator, ValidationError
+from msgspec import Raw
 
-from sidecar.codec.json_schema.distinct import LONG_ARRAY, Distinct
+from sidecar.codec.json_schema import patterns
 from sidecar.codec.json_schema.drafts import Draft
+from sidecar.codec.json_schema.keywords import KEYWORDS, PATTERN_OPTIONS, UNIQUE_ITEMS
 from sidecar.codec.json_schema.nodes import CHOICES, UNEVALUATED, Node
-from sidecar.errors import BadSchema
+from sidecar.errors import BadSchema, quote
 
 _ASSERTIONS = {
     *("type", "enum", "const", "format", "pattern", "minLength", "maxLength"),
@@ -23,32 +23,51 @@ _ASSERTIONS = {
     *("required", "dependentRequired", "minProperties", "maxProperties"),
 }
 _CLOSING = {"additionalProperties", "unevaluatedProperties"}
-_NEGATING = ("not", "if", "oneOf", "contains")
-_UNIQUE_ITEMS = {"if": {"maxItems": LONG_ARRAY}, "then": {"uniqueItems": True}, "else": {"distinct": True}}
+_PARTS = ("properties", "additionalProperties", "prefixItems", "items")
 _DRAFT_4 = "http://json-schema.org/draft-04/schema#"
-# A look-around that is tried at every position takes time quadratic in the string's length.
-_SLOW_PATTERN = re.compile(r"(?!\^).*\(\?<?[=!]", re.DOTALL)
-MAX_SLOW_STRING = 4096  # characters
-TOO_LONG = "long"  # the definition that a longer string fails
 
 
-def compile_batch_validator(root: Node) -> Callable[[bytes], bool]:
-    """Whether each item of a JSON array is null or fits. Raises ValueError if one is nested too deeply."""
-    writer = _Writer(root, opaque_choices=False)
-    return writer.compile(items={"if": {"type": "null"}, "else": _refer(root)}).is_valid
+def compile_batch_validator(root: Node) -> tuple[Callable[[bytes], bool], bool]:
+    """Tells whether each item of a JSON array is null or fits, or raises ValueError if one nests too deeply.
+
+    With it comes whether the schema needs keywords of our own.
+    """
+    writer = _Writer(root)
+    validator = writer.compile(items={"if": {"type": "null"}, "else": _refer(root)})
+    return validator.is_valid, writer.used_own_keywords
+
+
+def compile_part_validator(root: Node) -> Callable[[Node, Sequence[Raw]], bool]:
+    """Tells whether all of some values fit one of the nodes."""
+    writer = _Writer(root, define_all=True)
+    lists = {str(node.number): {"items": _refer(node)} for node in root.reachable()}
+    is_valid = writer.compile(additionalProperties={"properties": lists}).is_valid
+    return lambda node, values: is_valid(b'{"parts":{"%d":[%s]}}' % (node.number, b",".join(values)))
 
 
 def compile_probe(root: Node) -> JsonTextValidator:
-    """Finds errors in `{"<number>": value}`, where the number is the root's or that of a choice's branch.
+    """Finds errors in `{"<number>": value}`, where the number is the root's, a choice's branch's or a part's.
 
     For a failed anyOf or oneOf the library gathers every error of every branch, which can take exponential
     time and memory. Here it fails bare, and the error's schema path starts with `$defs/<keyword>-<number>`.
-    That of an unknown member starts with `$defs/<number>`.
+    So do `pattern` and `uniqueItems`, which we restate. That of an unknown member starts with
+    `$defs/<number>`.
     """
-    return _Writer(root, opaque_choices=True).compile()
+    return _Writer(root, opaque=True).compile()
 
 
-def check_assertions(node: Node, assertions: dict[str, Any]) -> None:
+def check_pattern(node: Node, pattern: str, *, is_name: bool) -> None:
+    """Raises BadSchema, naming the node, if the pattern cannot be compiled."""
+    try:
+        _compile({"pattern": patterns.translate(pattern)} if is_name else patterns.keywords_for(pattern))
+    except ValidationError:
+        reason = "it is too large, or names a Unicode property that we do not know"
+        raise node.fault(f"bad pattern {quote(pattern)}: {reason}") from None
+    except ValueError as error:
+        raise node.fault(f"bad pattern {quote(pattern)}: {error}") from None
+
+
+def _check_assertions(node: Node, assertions: dict[str, Any]) -> None:
     """Raises BadSchema, naming the node, if the library cannot compile these keywords."""
     try:
         _compile(assertions)
@@ -61,11 +80,12 @@ def check_assertions(node: Node, assertions: dict[str, Any]) -> None:
 
 
 class _Writer:
-    def __init__(self, root: Node, *, opaque_choices: bool) -> None:
+    def __init__(self, root: Node, *, opaque: bool = False, define_all: bool = False) -> None:
+        self.used_own_keywords = False
         self._nodes = list(root.reachable())
-        self._opaque_choices = opaque_choices
+        self._opaque = opaque
         self._definitions: dict[str, object] = {}
-        self._entries = {root} if opaque_choices else set()  # listed under the document's `properties`
+        self._entries = {root} if opaque else set()  # listed under the document's `properties`
         # With unevaluated*, the library runs a subschema twice at each level unless it remembers the
         # verdict, and it remembers only for a definition that is referred to from two places.
         runs_twice = any(UNEVALUATED & node.subschemas.keys() for node in self._nodes)
@@ -74,22 +94,14 @@ class _Writer:
                 self._entries.update(node.in_place(), node.each("contains"))
                 if UNEVALUATED & node.subschemas.keys():
                     self._entries.add(node)
-            if opaque_choices:
+            if opaque:
                 self._entries.update(*map(node.each, CHOICES))
+                self._entries.update(to for how in _PARTS for to in node.each(how) if to.source is not False)
         self._defined = {root, *self._entries, *(to for node in self._nodes for to in node.each("$ref"))}
-        if opaque_choices:
+        if opaque:
             self._defined.update(node for node in self._nodes if _CLOSING & node.subschemas.keys())
-
-    @cached_property
-    def _negated(self) -> set[Node]:
-        """Nodes whose failure can let a value pass, and so must never fail for a limit of ours."""
-        found = {to for node in self._nodes for how in _NEGATING for to in node.each(how)}
-        pending = list(found)
-        for node in pending:
-            children = {to for how in node.subschemas for to in node.each(how)} - found
-            found |= children
-            pending += children
-        return found
+        if define_all:
+            self._defined.update(self._nodes)
 
     def compile(self, **keywords: object) -> JsonTextValidator:
         entries = {str(node.number): _refer(node) for node in self._nodes if node in self._entries}
@@ -100,7 +112,7 @@ class _Writer:
             return _compile({**keywords, "properties": entries, "$defs": self._definitions})
         except ValueError as error:
             for node in self._nodes:  # to say where, in the sender's own terms
-                check_assertions(node, _assertions(node))
+                _check_assertions(node, _assertions(node))
             raise BadSchema(f"the JSON Schema is not valid: {_shorten(str(error))}") from None
 
     def _write(self, node: Node) -> object:
@@ -115,28 +127,52 @@ class _Writer:
             }
             if keyword in ("$ref", "allOf"):
                 also.extend(written.values())
-            elif keyword in CHOICES and self._opaque_choices:
-                name = f"{keyword}-{node.number}"
-                self._definitions[name] = {"if": {keyword: list(written.values())}, "else": False}
-                also.append({"$ref": f"#/$defs/{name}"})
+            elif keyword in CHOICES and self._opaque:
+                also.append(self._bare(node, keyword, {keyword: list(written.values())}))
+            elif keyword == "patternProperties":
+                schema[keyword] = _translate_names(written)
             elif keyword == "contains" and group[None] in self._entries:
                 schema[keyword] = {"allOf": [written[None]] * 2}  # an entry is not enough here
             elif None in written:
                 schema[keyword] = written[None]
             else:
                 schema[keyword] = list(written.values()) if 0 in written else written
-        if schema.get("uniqueItems") is True and node not in self._negated:
+        if schema.get("uniqueItems") is True:
             del schema["uniqueItems"]
-            also.append(_UNIQUE_ITEMS)
-        if _SLOW_PATTERN.match(str(schema.get("pattern"))) and node not in self._negated:
-            self._definitions[TOO_LONG] = {"not": {}}
-            short, long = {"pattern": schema.pop("pattern")}, {"$ref": f"#/$defs/{TOO_LONG}"}
-            also.append({"if": {"maxLength": MAX_SLOW_STRING}, "then": short, "else": long})
+            self.used_own_keywords = True
+            also.append(self._bare(node, "uniqueItems", UNIQUE_ITEMS))
+        if isinstance(pattern := node.keywords.get("pattern"), str):
+            restated = patterns.keywords_for(pattern)
+            self.used_own_keywords |= "if" in restated
+            if self._opaque or "pattern" not in restated:
+                also.append(self._bare(node, "pattern", restated))
+            else:
+                schema |= restated
         if node.draft == Draft.V4 and "integer" in str(schema.get("type")):
             also.insert(0, {"$schema": _DRAFT_4, "type": schema.pop("type")})  # where 1.0 is no integer
         if len(also) == 1 and not schema:
             return also[0]
-        return schema | {"allOf": also} if also else schema
+        if also:
+            schema["allOf"] = also
+        if slow := list(filter(patterns.needs_backtracking, schema.get("patternProperties", ()))):
+            self.used_own_keywords = True
+            return {"allOf": [*({"propertyNames": {"backtrackedName": pattern}} for pattern in slow), schema]}
+        return schema
+
+    def _bare(self, node: Node, keyword: str, schema: dict[str, Any]) -> dict[str, Any]:
+        """The schema, which in a probe fails under the name of the node's keyword and with no detail."""
+        if not self._opaque:
+            return schema
+        self._definitions[f"{keyword}-{node.number}"] = {"if": schema, "else": False}
+        return {"$ref": f"#/$defs/{keyword}-{node.number}"}
+
+
+def _translate_names(subschemas: dict[Any, object]) -> dict[str, object]:
+    translated: dict[str, object] = {}
+    for pattern, schema in subschemas.items():
+        text = patterns.translate(pattern)
+        translated[text] = {"allOf": [translated[text], schema]} if text in translated else schema
+    return translated
 
 
 def _compile(schema: dict[str, Any]) -> JsonTextValidator:
@@ -145,8 +181,8 @@ def _compile(schema: dict[str, Any]) -> JsonTextValidator:
         draft=Draft202012,
         offline=True,
         validate_formats=True,
-        pattern_options=FancyRegexOptions(backtrack_limit=10_000),
-        keywords={"distinct": Distinct},
+        pattern_options=PATTERN_OPTIONS,
+        keywords=KEYWORDS,
     )
 
 
@@ -155,7 +191,12 @@ def _refer(node: Node) -> dict[str, str]:
 
 
 def _assertions(node: Node) -> dict[str, Any]:
-    return {keyword: value for keyword, value in node.keywords.items() if keyword in _ASSERTIONS}
+    """Those that the library takes as they are. A pattern that is no string is left for it to refuse."""
+    return {
+        keyword: value
+        for keyword, value in node.keywords.items()
+        if keyword in _ASSERTIONS and not (keyword == "pattern" and isinstance(value, str))
+    }
 
 
 def _shorten(message: str) -> str:

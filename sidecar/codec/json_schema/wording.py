@@ -7,7 +7,7 @@ import msgspec
 from jsonschema_rs import ValidationError
 from jsonschema_rs import ValidationErrorKind as Kind
 
-from sidecar.codec.json_schema.distinct import LONG_ARRAY
+from sidecar.codec.json_schema.keywords import LONG_ARRAY
 from sidecar.codec.values import expected
 from sidecar.errors import InvalidValue, quote, suggest
 
@@ -21,6 +21,7 @@ _NUMBER_LIMITS = {
     "multipleOf": "a multiple of",
 }
 _SIZE_LIMITS = {"Length": "characters", "Items": "items", "Properties": "members"}
+_FORMAT_REMEDY = "correct it, or give the topic the setting check_formats: false"
 FORMAT_EXAMPLES = {
     "date-time": "2027-01-31T09:30:00Z",
     "date": "2027-01-31",
@@ -37,8 +38,7 @@ def word_error(error: ValidationError, value: Any, declared: set[str]) -> Invali
     if name in _NUMBER_LIMITS:
         return expected(f"{_NUMBER_LIMITS[name]} {_show(error.kind.value)}", value)
     if name[3:] in _SIZE_LIMITS:
-        bound = "at least" if name.startswith("min") else "at most"
-        return InvalidValue(f"expected {bound} {error.kind.value} {_SIZE_LIMITS[name[3:]]}, got {len(value)}")
+        return wrong_size(name, error.kind.value, len(value))
     match error.kind:
         case Kind.Type(types):
             return expected(list_types(types), value, _quoting_advice(types, value))
@@ -46,26 +46,16 @@ def word_error(error: ValidationError, value: Any, declared: set[str]) -> Invali
             return expected(list_options(options), value)
         case Kind.Constant(option):
             return expected(list_options([option]), value)
-        case Kind.Pattern(pattern):
-            return expected(f"a string that matches {quote(pattern)}", value)
         case Kind.Format(format):
             example = f", such as {quote(FORMAT_EXAMPLES[format])}" if format in FORMAT_EXAMPLES else ""
-            return expected(f"a string in the {format} format{example}", value)
+            return expected(f"a string in the {format} format{example}", value, _FORMAT_REMEDY)
         case Kind.Required(member):
-            return InvalidValue(f"the required member {quote(member)} is missing")
+            return missing_member(member)
         case Kind.AdditionalProperties(members) | Kind.UnevaluatedProperties(members):
             advice = suggest(members[0], sorted(declared - value.keys()))
             return InvalidValue("the schema allows no such member", members[0], remedy=advice)
-        case Kind.PropertyNames(inner):
-            problem = word_error(inner, inner.instance, set()).problem
-            return InvalidValue(f"the member name {quote(str(inner.instance))} is not allowed: {problem}")
         case Kind.UnevaluatedItems(items):
             return InvalidValue(f"expected only the items that the schema describes, got {len(items)} more")
-        case Kind.UniqueItems():
-            return InvalidValue("expected unique items, got two that are equal")
-        case Kind.Custom():
-            note = f"past {LONG_ARRAY} items, fractions are compared as doubles"
-            return InvalidValue(f"expected unique items, got two that are equal ({note})")
         case Kind.Contains():
             return InvalidValue("expected an item that fits the schema under contains, got none")
         case Kind.MinContains(limit):
@@ -80,11 +70,21 @@ def word_error(error: ValidationError, value: Any, declared: set[str]) -> Invali
             return expected("a value other than those that the schema under not describes", value)
         case Kind.FalseSchema():
             return expected("nothing here", value)
-        case Kind.BacktrackLimitExceeded():
-            return InvalidValue(
-                "the schema's pattern needs too much backtracking on this string; simplify it"
-            )
     return expected(f"a value that fits the schema's {name}", value)
+
+
+def wrong_size(keyword: str, limit: object, size: int) -> InvalidValue:
+    bound = "at least" if keyword.startswith("min") else "at most"
+    return InvalidValue(f"expected {bound} {limit} {_SIZE_LIMITS[keyword[3:]]}, got {size}")
+
+
+def missing_member(name: str) -> InvalidValue:
+    return InvalidValue(f"the required member {quote(name)} is missing")
+
+
+def equal_items(*, long_array: bool) -> InvalidValue:
+    note = f" (past {LONG_ARRAY} items, fractions are compared as doubles)" if long_array else ""
+    return InvalidValue(f"expected unique items, got two that are equal{note}")
 
 
 def list_types(types: Sequence[str]) -> str:

@@ -21,8 +21,8 @@ def schema_of(source, references=None):
     return Schema(Format.JSONSCHEMA, source if isinstance(source, str) else json.dumps(source), named)
 
 
-def codec_of(source, references=None, *, key=False):
-    return json_schema.compile_codec(schema_of(source, references), Rules(key=key))
+def codec_of(source, references=None, **rules):
+    return json_schema.compile_codec(schema_of(source, references), Rules(**rules))
 
 
 def encode(codec, *texts, prefix=b""):

@@ -117,11 +117,11 @@ def test_many_resources_may_refer_to_each_other():
 
 
 def test_slow_patterns_are_cut_short():
-    assert "too much backtracking" in refusal(codec_of({"pattern": r"^(a+)+(?=b)\1$"}), json.dumps("a" * 60))
+    assert "over 0.2 s of CPU" in refusal(codec_of({"pattern": r"^(a+)+(?=b)\1$"}), json.dumps("a" * 60))
     unanchored = codec_of({"pattern": r"(?=.*\d)[a-z]"})
     assert fits(unanchored, '"a1"')
     assert "a string that matches" in refusal(unanchored, '"a"')
-    assert "at most 4096 characters" in refusal(unanchored, json.dumps("a" * 1_000_000))
+    assert "takes at most 250000" in refusal(unanchored, json.dumps("a" * 1_000_000))
     assert fits(codec_of({"pattern": r"^(?=.*\d)[a-z]"}), json.dumps("a" * 1_000_000 + "1"))
 
 
@@ -148,5 +148,5 @@ def test_unique_items_in_a_long_array_of_ids_that_round_alike(pair, unique):
 
 def test_a_long_array_of_fractions_that_round_alike_is_refused():
     codec = codec_of({"uniqueItems": True})
-    assert "compared as doubles" in refusal(codec, f"[{','.join(f'1e-{400 + n}' for n in range(40_000))}]")
+    assert "compared as doubles" in refusal(codec, f"[{','.join(f'1e-{400 + n}' for n in range(40))}]")
     assert encode(codec, json.dumps([n / 7 for n in range(1000)]))

@@ -111,7 +111,6 @@ def test_a_ref_inside_a_constant_or_as_a_member_name_is_only_data():
     "naming",
     [
         lambda uri: ({"$ref": uri}, {}),
-        lambda uri: ({"$schema": uri}, {}),
         lambda uri: (DRAFT_2020 | {"$dynamicRef": uri}, {}),
         lambda uri: ({"definitions": {"unused": {"$ref": uri}}}, {}),
         lambda uri: ({"$id": f"{uri}/../root.json", "items": {"$ref": "other.json"}}, {}),
@@ -123,7 +122,7 @@ def test_no_url_or_file_is_read(naming, tmp_path):
     file.write_text("{}")  # reading it would let the schema compile
     with socket.create_server(("127.0.0.1", 0)) as server:
         for uri in (file.as_uri(), f"http://127.0.0.1:{server.getsockname()[1]}/other.json"):
-            with pytest.raises(BadSchema, match=r"no URL or file is ever read|expected \$schema"):
+            with pytest.raises(BadSchema, match=r"no URL or file is ever read"):
                 codec_of(*naming(uri))
         server.setblocking(False)
         with pytest.raises(BlockingIOError):

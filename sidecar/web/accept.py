@@ -7,13 +7,12 @@ import resource
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
 from typing import cast
 
-from sidecar.errors import ConfigError
 from sidecar.pipeline.capacity import Capacity, Reservation
 from sidecar.tasks import spawn
-from sidecar.web.connection import LINGER, refusal
+from sidecar.web.connection import LINGER, Lingering, refusal
+from sidecar.web.sockets import BACKLOG
 from sidecar.web.tls_layer import TlsLayer
 
 log = logging.getLogger(__name__)
@@ -22,7 +21,6 @@ log = logging.getLogger(__name__)
 CONNECTION_BYTES = 20 * 1024
 TLS_CONNECTION_BYTES = 80 * 1024
 
-_BACKLOG = 4096
 _ACCEPTS_PER_TURN = 256
 _SPARE_FILES = 128  # descriptors kept for the broker, the registry and files
 _PAUSE = 0.2  # seconds without accepting, when descriptors run out
@@ -36,8 +34,7 @@ class Acceptor:
         self,
         protocol: Callable[[Callable[[], None]], asyncio.Protocol],
         capacity: Capacity,
-        host: str,
-        port: int,
+        listening: socket.socket,
         tls: ssl.SSLContext | None,
     ) -> None:
         """`protocol` is given what to call when its connection closes."""
@@ -52,19 +49,9 @@ class Acceptor:
             (capacity.limits.max_connections, "limits.max_connections"),
             (capacity.budget // 2 // self._cost, "half of limits.max_memory_bytes"),
         )
-        self._turning_away = asyncio.Semaphore(_TURNED_AWAY_AT_ONCE if tls else _BACKLOG)
+        self._turning_away = asyncio.Semaphore(_TURNED_AWAY_AT_ONCE if tls else BACKLOG)
         self._warned = False
-        try:
-            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-            family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-            self._socket = socket.create_server(
-                address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
-            )
-        except (OSError, ValueError) as error:
-            in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
-            reason = "the port is in use; stop the other program, or choose another port" if in_use else error
-            raise ConfigError(f"cannot listen on {host}:{port}: {reason}") from None
-        self.port: int = self._socket.getsockname()[1]
+        self._socket = listening
         self._socket.setblocking(False)
         self._listen()
 
@@ -90,10 +77,12 @@ class Acceptor:
                 return
             if connection.fileno() >= max_files - _SPARE_FILES:
                 self._warn_of_files()
-                linger = LINGER if connection.fileno() < max_files - _SPARE_FILES // 2 else 0
-                spawn(self._turn_away(connection, "the process's limit on open files", linger))
+                if connection.fileno() < max_files - _SPARE_FILES // 2:
+                    spawn(self._turn_away(connection, "the process's limit on open files"))
+                else:
+                    connection.close()
             elif self._open >= self._most:
-                spawn(self._turn_away(connection, self._limit, LINGER))
+                spawn(self._turn_away(connection, self._limit))
             else:
                 self._count(1)
                 spawn(self._serve(connection))
@@ -106,21 +95,17 @@ class Acceptor:
         if not await self._connect(connection, self._protocol(self._count)):
             self._count(-1)
 
-    async def _turn_away(self, connection: socket.socket, limit: str, linger: float) -> None:
-        if not linger:
-            connection.close()
-            return
+    async def _turn_away(self, connection: socket.socket, limit: str) -> None:
         async with self._turning_away:
             protocol = _TurnedAway(f"too many connections are open ({limit})")
             if await self._connect(connection, protocol):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(protocol.closed.wait(), linger)
-                protocol.transport.abort()
+                await protocol.done.wait()
 
     async def _connect(self, connection: socket.socket, protocol: asyncio.Protocol) -> bool:
         outer = TlsLayer(self._tls, protocol) if self._tls else protocol
         try:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if connection.family != socket.AF_UNIX:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await self._loop.connect_accepted_socket(lambda: outer, connection)
         except OSError:  # it hung up
             connection.close()
@@ -138,16 +123,19 @@ class _TurnedAway(asyncio.Protocol):
     """Answers without the memory that parsing a request would take."""
 
     def __init__(self, problem: str) -> None:
-        self.closed = asyncio.Event()
-        self._problem: str | None = problem
+        self.done = asyncio.Event()
+        self._problem = problem
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self._transport = cast(asyncio.Transport, transport)
+        self._timer = asyncio.get_running_loop().call_later(LINGER, self._transport.abort)
 
     def data_received(self, data: bytes) -> None:
-        if self._problem is not None:
-            self.transport.write(refusal(self._problem))
-            self._problem = None
+        self._transport.write(refusal(self._problem))
+        Lingering(self._transport)
+        self.connection_lost(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set()
+        self._timer.cancel()
+        self.done.set()
+        del self._transport

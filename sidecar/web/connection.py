@@ -10,9 +10,10 @@ from sidecar import metrics
 from sidecar.dialects import light4j
 from sidecar.errors import Cause, Refused, SidecarError
 from sidecar.pipeline.capacity import Capacity, Reservation
+from sidecar.web.tls_layer import TlsLayer
 
 SPARE_BYTES = 4 * 1024  # of input; the charge for a connection covers this much
-LINGER = 10.0  # seconds for a caller to finish sending; closing sooner would reset it unanswered
+LINGER = 10.0  # seconds for a caller to finish sending
 
 _NO_ROOM = "too much input is waiting to be read (limits.max_memory_bytes)"
 _AGAIN = "nothing was written, so try again shortly"
@@ -76,7 +77,8 @@ class Connection(web.RequestHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        self._unclaimed = 0
+        self._unclaimed, self._newest_body = 0, None
+        self._ending = None  # a cycle, which would keep the buffers until a collection
         self._charge()
         self._closed()
 
@@ -105,7 +107,30 @@ class Connection(web.RequestHandler):
         self._linger()
 
     def _linger(self) -> None:
-        asyncio.get_running_loop().call_later(LINGER, self.force_close)
+        if self.transport is not None:
+            Lingering(self.transport, self._closed)
+            self.transport, self._closed = None, lambda: None
+            self.connection_lost(None)
+
+
+class Lingering(asyncio.Protocol):
+    """Takes over a connection that has had its last answer, and drops its input until the caller hangs up.
+
+    Closing at once would reset a caller that is still sending, and it would never see that answer.
+    """
+
+    def __init__(self, transport: asyncio.Transport, closed: Callable[[], None] = lambda: None) -> None:
+        self._closed = closed
+        plain = (
+            transport.plain if isinstance(transport, TlsLayer) else transport
+        )  # so that its state is freed
+        self._timer = asyncio.get_running_loop().call_later(LINGER, plain.abort)
+        plain.set_protocol(self)
+        plain.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        self._closed()
 
 
 def refusal(problem: str) -> bytes:

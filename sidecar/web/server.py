@@ -3,6 +3,7 @@
 import logging
 import ssl
 from collections.abc import Callable
+from contextlib import ExitStack
 from time import perf_counter
 from typing import cast
 
@@ -18,6 +19,7 @@ from sidecar.web.access.rates import OverRate
 from sidecar.web.connection import SPARE_BYTES, Connection
 from sidecar.web.response import WholeResponse
 from sidecar.web.router import Route, Router, WrongMethod
+from sidecar.web.sockets import tcp_socket, unix_socket
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +37,22 @@ class Listener:
         self._access = access
         self._capacity = capacity
         self._acceptor: Acceptor | None = None
+        self._opened = ExitStack()
         self._server = web.Server(self._handle)
 
     def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:
-        self._acceptor = Acceptor(self._connection, self._capacity, host, port, tls)
-        return self._acceptor.port
+        listening = tcp_socket(host, port)
+        self._acceptor = Acceptor(self._connection, self._capacity, listening, tls)
+        return int(listening.getsockname()[1])
+
+    def start_on_path(self, path: str, tls: ssl.SSLContext | None) -> None:
+        listening = self._opened.enter_context(unix_socket(path))
+        self._acceptor = Acceptor(self._connection, self._capacity, listening, tls)
 
     async def stop(self) -> None:
         if self._acceptor is not None:
             self._acceptor.close()
+        self._opened.close()
         self._server.pre_shutdown()
         await self._server.shutdown(1)
 
@@ -69,7 +78,8 @@ class Listener:
             caller = ANONYMOUS if route.public else await self._access.identify(request)
             reply = await route.handler(request, target, caller)
         except SidecarError as error:
-            reply = route.refuse(error)
+            # The frames hold the body, and a stream that keeps its error would hold them in a cycle.
+            reply = route.refuse(error.with_traceback(None))
             if isinstance(error, WrongMethod):
                 headers["Allow"] = error.allowed
             elif isinstance(error, OverRate):

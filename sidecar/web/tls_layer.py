@@ -22,7 +22,7 @@ class TlsLayer(asyncio.Transport, asyncio.Protocol):
         self._info = {"sslcontext": context, "ssl_object": self._session}
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._socket = cast(asyncio.Transport, transport)
+        self.plain = cast(asyncio.Transport, transport)
         self._inner.connection_made(self)
 
     def data_received(self, data: bytes) -> None:
@@ -30,11 +30,11 @@ class TlsLayer(asyncio.Transport, asyncio.Protocol):
         try:
             ended = self._decrypt(memoryview(data), plain)
         except ssl.SSLError:  # a failed handshake, or a broken record
-            self._socket.write(self._outgoing.read())  # the alert that says why
-            self._socket.close()
+            self.plain.write(self._outgoing.read())  # the alert that says why
+            self.plain.close()
             return
         if self._outgoing.pending:
-            self._socket.write(self._outgoing.read())
+            self.plain.write(self._outgoing.read())
         if plain:
             self._inner.data_received(b"".join(plain))
         if ended and not self.eof_received():
@@ -44,7 +44,8 @@ class TlsLayer(asyncio.Transport, asyncio.Protocol):
         return self._inner.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._inner.connection_lost(exc)
+        inner, self._inner = self._inner, asyncio.Protocol()  # a cycle would keep OpenSSL's buffers
+        inner.connection_lost(exc)
 
     def pause_writing(self) -> None:
         self._inner.pause_writing()
@@ -53,38 +54,38 @@ class TlsLayer(asyncio.Transport, asyncio.Protocol):
         self._inner.resume_writing()
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
-        if self._socket.is_closing():
+        if self.plain.is_closing():
             return
         records = []
         for start in range(0, len(data), _RECORD_BYTES):
             self._session.write(data[start : start + _RECORD_BYTES])
             records.append(self._outgoing.read())
-        self._socket.write(b"".join(records))
+        self.plain.write(b"".join(records))
 
     def writelines(self, list_of_data: Iterable[bytes | bytearray | memoryview]) -> None:
         self.write(b"".join(list_of_data))
 
     def close(self) -> None:
-        if not self._socket.is_closing():
+        if not self.plain.is_closing():
             with suppress(ssl.SSLError):  # it would wait for the caller's close_notify, which we do not need
                 self._session.unwrap()
-            self._socket.write(self._outgoing.read())
-            self._socket.close()
+            self.plain.write(self._outgoing.read())
+            self.plain.close()
 
     def abort(self) -> None:
-        self._socket.abort()
+        self.plain.abort()
 
     def is_closing(self) -> bool:
-        return self._socket.is_closing()
+        return self.plain.is_closing()
 
     def pause_reading(self) -> None:
-        self._socket.pause_reading()
+        self.plain.pause_reading()
 
     def resume_reading(self) -> None:
-        self._socket.resume_reading()
+        self.plain.resume_reading()
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
-        return self._info.get(name) or self._socket.get_extra_info(name, default)
+        return self._info.get(name) or self.plain.get_extra_info(name, default)
 
     def _decrypt(self, data: memoryview, plain: list[bytes]) -> bool:
         """Returns whether the caller has said that it will send no more. The first reads do the handshake."""

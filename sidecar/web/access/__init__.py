@@ -35,7 +35,7 @@ class Access:
         auth = settings.auth
         self._by_certificate = settings.tls.client_ca_file is not None
         self._open = auth.jwt is None and not self._by_certificate
-        self._local_hosts_only = self._open and not auth.none and not settings.tls.cert_file
+        self._local_hosts_only = self._open and not (auth.none or settings.tls.cert_file or settings.socket)
         self._grants = Grants(auth, names)
         self._request_rate = RateLimiter.of("requests", auth.rate_limit.requests_per_second)
         self._record_rate = RateLimiter.of("records", auth.rate_limit.records_per_second)

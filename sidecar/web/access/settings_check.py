@@ -3,7 +3,7 @@
 import ipaddress
 
 from sidecar.config import Settings
-from sidecar.config.access import ANY, Callers, JwtSettings
+from sidecar.config.access import ANY, AuthSettings, Callers, JwtSettings
 from sidecar.errors import ConfigError, quote
 from sidecar.http_client import service_url
 
@@ -16,10 +16,9 @@ def check_settings(settings: Settings) -> None:
     if auth.none and (by_token or by_certificate):
         raise ConfigError("`auth: none` contradicts auth.jwt and tls.client_ca_file; keep one or the other")
     if not (auth.none or by_token or by_certificate):
-        if not _is_loopback(settings.host):
+        if settings.socket is None and not _is_loopback(settings.host):
             raise ConfigError(f"anyone who can reach {quote(settings.host)} could publish: {_WAYS_OUT}")
-        # A `jwt:` with nothing under it leaves no trace but an auth section that was not the default one.
-        if auth is not Settings().auth:
+        if auth != AuthSettings():
             raise ConfigError(
                 f"auth does not say how callers are identified: {_WAYS_OUT} (`none: true` beside other "
                 "settings)"

@@ -16,6 +16,7 @@ _Claims = dict[str, Any]
 # The standard's names first, then those of light-4j, Okta, OpenID Connect and Entra ID.
 _SUBJECT_CLAIMS = ("sub", "user_id", "uid")
 _CLIENT_CLAIMS = ("client_id", "cid", "azp", "appid")
+_SCOPE_CLAIMS = ("scope", "scp", "roles")  # Entra ID gives a service's permissions as roles
 _FAR_FUTURE = 2**53
 
 
@@ -103,7 +104,7 @@ class Tokens:
             except jwt.InvalidSignatureError:
                 continue
             except jwt.ExpiredSignatureError:
-                raise header.refusal("has expired; get a new one", header.expired) from None
+                raise header.refusal("has expired", header.expired).but(remedy="get a new one") from None
             except jwt.PyJWTError as error:
                 raise header.refusal(_problem(error)) from None
         return None
@@ -128,7 +129,7 @@ def _names(claims: _Claims, wanted: tuple[str, ...]) -> list[str]:
 
 def _scopes(claims: _Claims) -> list[object]:
     scopes: list[object] = []
-    for claim in (claims.get("scope"), claims.get("scp")):
+    for claim in map(claims.get, _SCOPE_CLAIMS):
         if isinstance(claim, str | list):
             scopes += claim.split() if isinstance(claim, str) else claim
     return scopes

@@ -108,6 +108,7 @@ async def test_bad_claims_are_refused_with_the_reason(access, signer, claims, ca
         {"scope": ["kafka:r", "kafka:w"]},
         {"scope": None, "scp": "kafka:w"},
         {"scope": "openid", "scp": ["kafka:w"]},
+        {"scope": None, "roles": ["reader", "kafka:w"]},
         {"aud": ["other", AUDIENCE]},
         {"sub": None, "client_id": "orders"},
         {"sub": 7, "exp": 10**400},

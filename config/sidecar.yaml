@@ -52,6 +52,7 @@ pulsar:                              # in place of kafka, registry and schemas; 
   batch_bytes: 131072
   mix_keys: false                    # true is faster, but breaks Key_Shared subscriptions
   allow_duplicates: false            # write to topics that have deduplication off
+  connections_per_broker: 8
   max_producers: 1000
   producer_idle_timeout: 60
 

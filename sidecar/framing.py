@@ -2,24 +2,28 @@
 
 import gzip
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from io import BytesIO
+from uuid import UUID
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from sidecar.core import Codec, Format, Schema, Side
 from sidecar.errors import Cause, Refused, quote
 from sidecar.varints import write_long
 
 CONFLUENT_MAGIC = b"\x00"
+GUID_MAGIC = b"\x01"
 SINGLE_OBJECT_MAGIC = b"\xc3\x01"
 SCHEMA_HEADERS = {"key": "avro.schema.key", "value": "avro.schema.value"}
+ID_HEADERS = {"key": "__key_schema_id", "value": "__value_schema_id"}
 # Readers trust these to name a record's schema, so callers cannot set them.
-RESERVED_HEADERS = frozenset({*SCHEMA_HEADERS.values(), "__key_schema_id", "__value_schema_id"})
+RESERVED_HEADERS = frozenset({*SCHEMA_HEADERS.values(), *ID_HEADERS.values()})
 MAX_EMBEDDED_SCHEMA_BYTES = 8 * 1024 * 1024  # once inflated
 MAX_MESSAGE_INDEXES = 100
 
-Frame = tuple[bytes, tuple[str, bytes] | None]  # a prefix for each payload, and a header for each record
+# The codec to use, a prefix for each payload, and a header for each record.
+Frame = tuple[Codec, bytes, tuple[str, bytes] | None]
 
 
 class SingleObject(Struct):
@@ -38,6 +42,8 @@ class Framed(Struct, gc=False):
     id: int | None = None
     fingerprint: bytes = b""
     gzipped: bytes | None = None
+    guid: bytes | None = None
+    indexes: bytes | None = None  # Protobuf's message indexes, if they are not before the payload
 
 
 class Framing(Struct, frozen=True):
@@ -56,19 +62,41 @@ def _write_id(schema: Schema, codec: Codec, avro: SingleObject | None, side: Sid
             Cause.UNKNOWN_SCHEMA,
             remedy="register it, put the id in its file name (.id13.avsc), or set the framing to fingerprint",
         )
-    return confluent_prefix(schema.id, codec.message_indexes), None
+    return codec, confluent_prefix(schema.id, codec.message_indexes), None
+
+
+def _write_guid(schema: Schema, codec: Codec, avro: SingleObject | None, side: Side) -> Frame:
+    if schema.guid is None:
+        raise Refused(
+            f"{side} schema: the header framing needs a GUID, and no registry gives one for version "
+            f"{schema.version} of {quote(schema.subject or '')}",
+            Cause.UNKNOWN_SCHEMA,
+            remedy="register it with Confluent's registry 8.0 or later, or set the framing to confluent",
+        )
+    header = ID_HEADERS[side], GUID_MAGIC + UUID(schema.guid).bytes + _indexes(codec.message_indexes)
+    return (_Unprefixed(codec) if schema.format is Format.AVRO and codec.name is None else codec), b"", header
+
+
+class _Unprefixed:
+    """The payloads that follow Confluent's prefix, in which Avro's top-level `bytes` has no length."""
+
+    def __init__(self, codec: Codec) -> None:
+        self.name, self.message_indexes, self._codec = codec.name, codec.message_indexes, codec
+
+    def encode(self, items: Sequence[Raw], prefix: bytes) -> list[bytes | None]:
+        return [each and prefix + each[1:] for each in self._codec.encode(items, CONFLUENT_MAGIC)]
 
 
 def _write_fingerprint(schema: Schema, codec: Codec, avro: SingleObject | None, side: Side) -> Frame:
     if not (avro and avro.in_folder):
         problem = f"{side} schema: readers seek its fingerprint in the schema folder, which lacks it"
         raise Refused(problem, Cause.UNKNOWN_SCHEMA, remedy="add it there, or set the framing to auto")
-    return SINGLE_OBJECT_MAGIC + avro.fingerprint, None
+    return codec, SINGLE_OBJECT_MAGIC + avro.fingerprint, None
 
 
 def _write_embedded(schema: Schema, codec: Codec, avro: SingleObject | None, side: Side) -> Frame:
     assert avro is not None
-    return SINGLE_OBJECT_MAGIC + avro.fingerprint, (SCHEMA_HEADERS[side], avro.gzipped)
+    return codec, SINGLE_OBJECT_MAGIC + avro.fingerprint, (SCHEMA_HEADERS[side], avro.gzipped)
 
 
 def _write_auto(schema: Schema, codec: Codec, avro: SingleObject | None, side: Side) -> Frame:
@@ -81,6 +109,16 @@ def _read_id(data: bytes, headers: dict[str, bytes | None], side: Side) -> Frame
     return Framed("confluent", data[5:], int.from_bytes(data[1:5], "big")) if has_id else None
 
 
+def _read_header(data: bytes, headers: dict[str, bytes | None], side: Side) -> Framed | None:
+    if (header := headers.get(ID_HEADERS[side])) is None:
+        return None
+    if len(header) >= 17 and header.startswith(GUID_MAGIC):
+        return Framed("header", data, guid=header[1:17], indexes=header[17:])
+    if by_id := _read_id(header, {}, side):
+        return Framed("header", data, by_id.id, indexes=by_id.payload)
+    raise ValueError(f"the header {ID_HEADERS[side]} holds neither a schema's GUID nor its id")
+
+
 def _read_single_object(data: bytes, headers: dict[str, bytes | None], side: Side) -> Framed | None:
     if len(data) < 10 or not data.startswith(SINGLE_OBJECT_MAGIC):
         return None
@@ -89,7 +127,9 @@ def _read_single_object(data: bytes, headers: dict[str, bytes | None], side: Sid
     return Framed("fingerprint" if gzipped is None else "embedded", data[10:], None, data[2:10], gzipped)
 
 
+# Readers try them in this order, since a payload that has no prefix may start like one.
 FRAMINGS = {
+    "header": Framing(_write_guid, _read_header, lambda schema: schema.guid is not None),
     "confluent": Framing(_write_id, _read_id, lambda schema: schema.id is not None),
     "fingerprint": Framing(_write_fingerprint, _read_single_object, bool, True, avro_only=True),
     "embedded": Framing(_write_embedded, _read_single_object, bool, True, avro_only=True),
@@ -98,8 +138,11 @@ FRAMINGS = {
 
 
 def confluent_prefix(id: int, message_indexes: tuple[int, ...]) -> bytes:
-    counted = message_indexes if message_indexes in ((), (0,)) else (len(message_indexes), *message_indexes)
-    return CONFLUENT_MAGIC + id.to_bytes(4, "big") + b"".join(map(write_long, counted))
+    return CONFLUENT_MAGIC + id.to_bytes(4, "big") + _indexes(message_indexes)
+
+
+def _indexes(path: tuple[int, ...]) -> bytes:
+    return b"".join(map(write_long, path if path in ((), (0,)) else (len(path), *path)))
 
 
 def split_message_indexes(data: bytes) -> tuple[tuple[int, ...], bytes]:

@@ -14,6 +14,7 @@ from sidecar.serializers.compiled import folder_meanings
 from sidecar.serializers.folder_check import compile_all
 
 CONCURRENT_SUBJECTS = 8
+PATIENCE = 120.0  # seconds that a call waits for a registry that is throttling us
 
 
 @click.group("schemas")
@@ -59,7 +60,7 @@ def pull(settings: Settings, subjects: tuple[str, ...], topics: tuple[str, ...],
 async def _fetch(
     settings: Settings, subjects: tuple[str, ...], topics: tuple[str, ...], latest: bool
 ) -> list[Schema]:
-    registry = RegistryClient(settings.registry)
+    registry = RegistryClient(settings.registry, patience=PATIENCE)
     turns = asyncio.Semaphore(CONCURRENT_SUBJECTS)
 
     async def versions_of(subject: str) -> list[Schema]:

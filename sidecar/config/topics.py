@@ -1,12 +1,16 @@
 """Settings that each topic may have its own of."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from sidecar.config.section import Age, Section
 from sidecar.core import Side, Strategy
 
-Framing = Literal["confluent", "fingerprint", "embedded", "auto"]
+Framing = Literal["confluent", "header", "fingerprint", "embedded", "auto"]
 FormatName = Literal["binary", "json", "string", "avro", "jsonschema", "protobuf"]
+
+Version = Annotated[int, Meta(ge=0, le=2**31 - 1)]  # Pulsar's start at 0
 
 
 class TopicSettings(Section, frozen=True):
@@ -23,6 +27,8 @@ class TopicSettings(Section, frozen=True):
     check_formats: bool = True
     latest_max_age: Age = 0
     key_latest_max_age: Age = 30
+    key_schema_version: Version | None = None
+    value_schema_version: Version | None = None
     key_subject_strategy: Strategy = "topic_name"
     value_subject_strategy: Strategy = "topic_name"
 

@@ -11,14 +11,15 @@ from threading import Lock
 
 from sidecar.codec.values import UNREADABLE, read_exact_json
 from sidecar.config import RegistrySettings
+from sidecar.config.oauth import OAuthSettings
 from sidecar.core import SCHEMALESS, Format, Schema, Side
 from sidecar.decoder.decoded import Decoded
 from sidecar.decoder.readers import Readers
 from sidecar.errors import Refused, Unavailable
-from sidecar.framing import FRAMINGS
+from sidecar.framing import FRAMINGS, Framed
 from sidecar.schemas.folder import SchemaFolder, load_folder
 
-__all__ = ["Decoded", "Decoder", "RegistrySettings", "Unavailable"]
+__all__ = ["Decoded", "Decoder", "OAuthSettings", "RegistrySettings", "Unavailable"]
 
 RecordHeaders = Iterable[tuple[str, bytes | None]] | None
 
@@ -73,7 +74,7 @@ class Decoder:
         try:
             with self._lock:
                 if schema is not None and schema.format not in SCHEMALESS:
-                    self._readers.of(schema).read(data, decoded)
+                    self._readers.of(schema).read(Framed("", data), decoded)
                 elif format := schema.format if schema else self._formats[side]:
                     _read_as(format, decoded, data)
                 else:
@@ -90,7 +91,7 @@ class Decoder:
             if framed := framing.read(data, by_name, side):
                 decoded.framing, decoded.fingerprint = framed.framing, framed.fingerprint.hex() or None
                 reader = self._readers.named_by(framed, topic and f"{topic}-{side}")
-                return reader.read(framed.payload, decoded)
+                return reader.read(framed, decoded)
         return _read_unframed(side, decoded, data)
 
 

@@ -8,10 +8,13 @@ import msgspec
 from sidecar.core import Headers, Schema, Side
 from sidecar.decoder import Decoded, Decoder
 from sidecar.errors import Unavailable
-from sidecar.framing import SCHEMA_HEADERS
+from sidecar.framing import ID_HEADERS, SCHEMA_HEADERS
 from sidecar.stored import Stored
 
 _MAX_PLAIN_SCALE = 100  # past this many places, a decimal keeps its exponent
+
+# Those that a line shows as a schema, by framing.
+_HEADERS: dict[str | None, dict[str, str]] = {"embedded": SCHEMA_HEADERS, "header": ID_HEADERS}
 
 _dump = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -28,9 +31,7 @@ class Lines:
         key = self._add(line, "key", record.key, record, None)
         value = self._add(line, "value", record.value, record, record.value_schema)
         sides = {"key": key, "value": value}
-        hidden = [
-            SCHEMA_HEADERS[side] for side, it in sides.items() if it.framing == "embedded" and not it.error
-        ]
+        hidden = [_HEADERS.get(it.framing, {}).get(side) for side, it in sides.items() if not it.error]
         line["headers"] = _shown_headers([header for header in record.headers if header[0] not in hidden])
         line |= {f"{side}Schema": shown for side, it in sides.items() if (shown := _shown_schema(it))}
         self.unreadable += bool(key.error or value.error)
@@ -42,7 +43,8 @@ class Lines:
         try:
             decoded = self._decoder.decode(side, data, record.headers, schema, record.topic)
         except Unavailable as error:
-            decoded = Decoded(data, error.message, "confluent")
+            framing = "header" if ID_HEADERS[side] in dict(record.headers) else "confluent"
+            decoded = Decoded(data, error.message, framing)
         if decoded.error is None:
             try:
                 line[side] = msgspec.Raw(_dump(_exact(decoded.data)))
@@ -82,6 +84,8 @@ def _shown_schema(decoded: Decoded) -> dict[str, object]:
     # Only what the record itself names: its schema may be under many subjects, with a version in each.
     if decoded.schema and decoded.framing == "confluent":
         shown["id"] = decoded.schema.id
+    elif decoded.schema and decoded.framing == "header":
+        shown |= {"guid": decoded.schema.guid} if decoded.schema.id is None else {"id": decoded.schema.id}
     elif decoded.schema and decoded.framing is None:
         shown["version"] = decoded.schema.version
     shown |= {"fingerprint": decoded.fingerprint, "message": decoded.message}

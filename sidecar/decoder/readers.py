@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from time import monotonic
+from uuid import UUID
 
 from cachetools import LRUCache, TTLCache
 
@@ -33,12 +34,15 @@ class Reader:
         self._compiled: dict[tuple[int, ...], _Compiled] = {}
         self._broken: str | None = None
 
-    def read(self, payload: bytes, decoded: Decoded) -> None:
+    def read(self, framed: framing.Framed, decoded: Decoded) -> None:
         decoded.schema, decoded.format = self.schema, self.schema.format
-        confluent = decoded.framing == "confluent"
+        payload, confluent = framed.payload, framed.id is not None or framed.guid is not None
         indexes: tuple[int, ...] = ()
         if confluent and self.schema.format is Format.PROTOBUF:
-            indexes, payload = framing.split_message_indexes(payload)
+            if framed.indexes is None:
+                indexes, payload = framing.split_message_indexes(payload)
+            else:
+                indexes, _ = framing.split_message_indexes(framed.indexes)
         if indexes not in self._compiled:
             self._compiled[indexes] = self._compile(indexes, confluent)
         decode, decoded.message = self._compiled[indexes]
@@ -77,7 +81,7 @@ class Readers:
         if registry.url:
             from sidecar.schemas.registry import RegistryClient
 
-            self._client = RegistryClient(registry)
+            self._client = RegistryClient(registry, patience=registry.timeout)
 
     def of(self, schema: Schema) -> Reader:
         return self._once(schema, lambda: schema)
@@ -86,6 +90,8 @@ class Readers:
         fingerprint, gzipped = framed.fingerprint, framed.gzipped
         if framed.id is not None:
             return self._by_id(framed.id, subject)
+        if (guid := framed.guid) is not None:
+            return self._once(guid, lambda: self._find_guid(str(UUID(bytes=guid))))
         if gzipped is None:
             return self._once(fingerprint, lambda: self._from_folder(fingerprint))
         # Fingerprints ignore logical types, so only the header itself tells two embedded schemas apart.
@@ -126,6 +132,13 @@ class Readers:
         # Registries' ids are signed 32-bit numbers.
         if id >= 2**31 or (schema := self._ask(self._client.read_id(id, subject))) is None:
             raise ValueError(f"the registry has no schema with id {id}")
+        return schema
+
+    def _find_guid(self, guid: str) -> Schema:
+        if self._client is None:
+            raise ValueError(f"the schema GUID {guid} needs a registry")
+        if (schema := self._ask(self._client.read_guid(guid))) is None:
+            raise ValueError(f"the registry has no schema with the GUID {guid}")
         return schema
 
     def _ask(self, question: Awaitable[Schema | None]) -> Schema | None:

@@ -13,7 +13,7 @@ from sidecar.schemas.agreement import drop_if_contradicted
 from sidecar.schemas.folder import SchemaFolder
 from sidecar.schemas.lookup import Lookup, Timing
 from sidecar.schemas.memory import SchemaMemory, text_bytes
-from sidecar.schemas.subjects import context_of
+from sidecar.schemas.subjects import SubjectDenied, context_of
 from sidecar.tasks import SingleFlight
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ class SchemaCache:
         self.folder = folder
         self.memory = SchemaMemory(max_schemas)
         self.on_change: Callable[[], None] = lambda: None  # for whoever keeps choices made from our answers
+        self.has_key_format: Callable[[str], bool] = lambda topic: False
         self._timing = timing or Timing()
         self._registrations: SingleFlight[Schema] = SingleFlight()
         if isinstance(registry, CachingRegistry):
@@ -83,14 +84,22 @@ class SchemaCache:
             return self.folder.find(ref)
         own_subjects = self.subject(topic, "key"), self.subject(topic, "value")
         is_own = subject in own_subjects
-        lookup = self._lookup(ref, made_up=not is_own)
+        # A topic that says how its plain keys are written needs no right to its key subject.
+        optional = subject == own_subjects[0] and self.has_key_format(topic)
+        lookup = self._lookup(ref, made_up=not is_own, optional=optional)
         folder_decides = subject in self.folder or (
             is_own and any(own in self.folder for own in own_subjects)
         )
-        if max_age:
-            await lookup.within(max_age, has_stand_in=folder_decides)
-        else:
-            await lookup.now(has_stand_in=folder_decides)
+        try:
+            if max_age:
+                await lookup.within(max_age, has_stand_in=folder_decides)
+            else:
+                await lookup.now(has_stand_in=folder_decides)
+        except SubjectDenied as error:
+            if subject != own_subjects[0]:
+                raise
+            remedy = f"{error.remedy}, or if keys have no schema, set topics.{topic}.key_format"
+            raise error.but(remedy=remedy) from None
         if lookup.seen and lookup.schema:
             return lookup.schema
         in_folder = self.folder.find(ref)
@@ -113,11 +122,11 @@ class SchemaCache:
             "folder": list(map(row, self.folder)),
         }
 
-    def _lookup(self, ref: SchemaRef, *, made_up: bool = True) -> Lookup:
+    def _lookup(self, ref: SchemaRef, *, made_up: bool = True, optional: bool = False) -> Lookup:
         """A ref counts as made up by its sender until the registry is found to have it."""
         lookup: Lookup | None = self.memory.get(ref)
         if lookup is None:
-            lookup = Lookup(ref, self._fetch, self._timing)
+            lookup = Lookup(ref, self._fetch_optional if optional else self._fetch, self._timing)
             self.memory.put(ref, lookup, _ref_bytes(ref), unregistered=made_up)
         return lookup
 
@@ -146,6 +155,14 @@ class SchemaCache:
             if await self.registry.fetch(by_version) == known:
                 return self._note(lookup, known, started)
         return self._note(lookup, await self.registry.fetch(ref), started)
+
+    async def _fetch_optional(self, lookup: Lookup) -> Schema | None:
+        try:
+            return await self._fetch(lookup)
+        except SubjectDenied:
+            if lookup.schema is not None:  # keys must not change their encoding because a right was withdrawn
+                raise
+            return None
 
     async def _register(self, registry: Registry, lookup: Lookup) -> Schema:
         started = monotonic()

@@ -2,39 +2,31 @@
 
 import asyncio
 import re
-from base64 import b64encode
 from collections.abc import Hashable
-from pathlib import Path
 from random import uniform
 from time import monotonic
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from urllib.parse import quote as escape
 
-import aiohttp
 import msgspec
 import orjson
-from yarl import URL
 
-from sidecar import metrics
 from sidecar.config import RegistrySettings
 from sidecar.core import Format, Schema, SchemaRef, Side
-from sidecar.errors import BadSchema, Cause, ConfigError, Refused, Unavailable, quote
-from sidecar.http_client import client_tls, explain, open_session, service_url
+from sidecar.errors import BadSchema, Refused, Unavailable, quote
+from sidecar.schemas.connection import Connection
 from sidecar.schemas.folder import Reference
 from sidecar.schemas.memory import SchemaMemory, text_bytes
 from sidecar.schemas.subjects import context_of, split_context
 from sidecar.schemas.text import digest
 
-T = TypeVar("T")
-
 MAX_REFERENCE_DEPTH = 32
 _VERSIONS_SEARCHED = 20  # for text that the registry did not recognise
 _KEPT_FOR = 600.0  # seconds, for what takes many calls to find out
 _PAGE_SIZE = 500
-_MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
-_NOT_FOUND = {40401, 40402, 40403}
 _FORMATS = {"AVRO": Format.AVRO, "JSON": Format.JSONSCHEMA, "PROTOBUF": Format.PROTOBUF}
 _TYPE_NAMES = {format: name for name, format in _FORMATS.items()}
+_GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _CONTEXT_PATH = re.compile(r"/contexts/[^/]+$")
 
 
@@ -56,6 +48,7 @@ class _Document(msgspec.Struct, frozen=True, rename="camel"):
     subject: str | None = None  # the real one, which for an alias is not the one asked for
     ts: int | None = None  # when it was registered
     id: int | None = None
+    guid: str | None = None
     version: int | None = None
     rule_set: _RuleSet | None = None
 
@@ -63,6 +56,10 @@ class _Document(msgspec.Struct, frozen=True, rename="camel"):
 class _Use(msgspec.Struct):
     subject: str
     version: int
+
+
+class _Home(msgspec.Struct):
+    context: str
 
 
 class _Registered(msgspec.Struct):
@@ -75,20 +72,15 @@ class _Kept(msgspec.Struct):
 
 
 class RegistryClient:
-    def __init__(self, settings: RegistrySettings) -> None:
-        url = service_url(settings.url or "", "registry.url")
-        self.url = str(url.with_user(None).with_query(None).with_fragment(None)).rstrip("/")
+    def __init__(self, settings: RegistrySettings, *, patience: float = 0) -> None:
+        """`patience` is how long a call may wait, in seconds, for a registry that is throttling us."""
         self._default_only = settings.context == "."
-        if settings.context and not self._default_only:
-            self.url += f"/contexts/{_segment('.' + settings.context.lstrip('.'))}"
-        self._in_context = bool(_CONTEXT_PATH.search(self.url))
-        self._settings = settings
-        self._username = settings.username or url.user
-        self._password = settings.password or url.password or ""
-        if self._username and (settings.token or settings.token_file):
-            raise ConfigError("registry: give a username and password or a token, not both")
-        self._tls = client_tls("registry", settings.ca_file, settings.cert_file, settings.key_file)
-        self._session: aiohttp.ClientSession | None = None
+        context = (settings.context or "").lstrip(".")
+        self._connection = Connection(
+            settings, f"/contexts/{_segment('.' + context)}" if context else "", patience
+        )
+        self._call = self._connection.call
+        self._in_context = bool(_CONTEXT_PATH.search(self._connection.servers[0].base))
         self.memory = SchemaMemory()
 
     def subject(self, topic: str, side: Side) -> str:
@@ -116,6 +108,18 @@ class RegistryClient:
         document = document or await self._by_id_alone(id, None)
         return await self._schema(None, document) if document else None
 
+    async def read_guid(self, guid: str) -> Schema | None:
+        document = await self._call("GET", f"/schemas/guids/{guid}", _Document)
+        if document and document.references and not (self._in_context or self._default_only):
+            # A GUID is the same in every context, but its references are found only in one that has it.
+            homes = [
+                home.context
+                for home in await self._call("GET", f"/schemas/guids/{guid}/ids", list[_Home]) or ()
+            ]
+            if homes and "." not in homes:
+                document = msgspec.structs.replace(document, subject=f":{homes[0]}:")
+        return await self._schema(None, document) if document else None
+
     async def register(self, ref: SchemaRef) -> Schema:
         assert ref.subject is not None
         path = f"/subjects/{_segment(ref.subject)}/versions"
@@ -139,9 +143,7 @@ class RegistryClient:
         self.memory.forget(_Kept)
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
+        await self._connection.close()
 
     async def _by_version(self, subject: str, version: int | None, query: str = "") -> _Document | None:
         if version == 0:  # versions start at 1
@@ -242,9 +244,9 @@ class RegistryClient:
                     )
                 seen[target, reference.version] = await self._resolve(target, found, seen, depth + 1)
             references.append((reference.name, seen[target, reference.version]))
-        return Schema(
-            _format(document), document.schema, tuple(references), subject, document.version, document.id
-        )
+        guid = document.guid if _GUID.fullmatch(document.guid or "") else None
+        names = subject, document.version, document.id, guid
+        return Schema(_format(document), document.schema, tuple(references), *names)
 
     def _recall(self, key: Hashable) -> Any:
         kept: _Kept | None = self.memory.get(key)
@@ -252,63 +254,6 @@ class RegistryClient:
 
     def _keep(self, key: Hashable, answer: object, size: int) -> None:
         self.memory.put(key, _Kept(answer, monotonic() + _KEPT_FOR * uniform(1, 2)), size)
-
-    async def _call(self, method: str, path: str, answer: type[T], body: bytes | None = None) -> T | None:
-        self._session = self._session or open_session(self._settings.timeout, self._tls)
-        url = URL(self.url + path, encoded=True)
-        try:
-            async with self._session.request(
-                method, url, data=body, headers=self._headers(), allow_redirects=False
-            ) as response:
-                status, content = response.status, await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            metrics.registry_calls["unreachable",] += 1
-            raise Unavailable(f"the schema registry at {self.url} did not answer: {explain(error)}") from None
-        metrics.registry_calls[str(status),] += 1
-        if status != 200:
-            self._raise_unless_not_found(status, content)
-            return None
-        try:
-            return msgspec.json.decode(content, type=answer)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Unavailable(
-                f"{self.url} does not answer as a schema registry; check registry.url"
-            ) from None
-
-    def _raise_unless_not_found(self, status: int, content: bytes) -> None:
-        try:
-            problem = msgspec.json.decode(content, type=dict[str, Any])
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            problem = {}
-        reason = quote(str(problem.get("message", "")), 600)
-        if status == 404 and problem.get("error_code") in _NOT_FOUND:
-            return
-        if status in (409, 422):
-            cause = Cause.UNKNOWN_SCHEMA if status == 409 else Cause.BAD_SCHEMA
-            raise Refused(f"the registry refused the schema: {reason}", cause)
-        if status in (401, 403):
-            advice = "check the sidecar's registry credentials and what they may do"
-        elif status < 500:  # a 404 from a wrong path must not read as "no schema"
-            advice = "check registry.url, path included"
-        else:
-            advice = "try again"
-        raise Unavailable(f"the schema registry at {self.url} answered {status}; {advice}")
-
-    def _headers(self) -> dict[str, str]:
-        headers = {"Accept": f"{_MEDIA_TYPE}, application/json", "Content-Type": _MEDIA_TYPE}
-        token = self._settings.token
-        if self._settings.token_file:
-            try:
-                token = Path(self._settings.token_file).read_text("utf-8-sig")  # each time, as it rotates
-            except OSError as error:
-                raise Unavailable(f"cannot read registry.token_file: {error.strerror}") from None
-        if token:
-            headers["Authorization"] = f"Bearer {token.strip()}"
-        elif self._username:
-            headers["Authorization"] = (
-                "Basic " + b64encode(f"{self._username}:{self._password}".encode()).decode()
-            )
-        return headers
 
 
 def _refuse_write_rules(subject: str, rules: _RuleSet) -> None:

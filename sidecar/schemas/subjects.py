@@ -2,7 +2,13 @@
 
 import re
 
+from sidecar.errors import Unavailable
+
 _CONTEXT = re.compile(r"(:\.[^:]*:)?(.*)", re.S)
+
+
+class SubjectDenied(Unavailable):
+    """The registry knows us, but will not let us at that subject."""
 
 
 def split_context(subject: str | None) -> tuple[str, str]:

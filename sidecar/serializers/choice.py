@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from sidecar.config import Settings, TopicSettings
 from sidecar.core import SCHEMALESS, Format, Rules, Schema, SchemaRef, Side
 from sidecar.errors import Cause, Option, Refused, Unavailable, quote
@@ -54,6 +56,18 @@ class Chooser:
             raise Refused(f"this broker keeps no {self._side} schemas", remedy="send it as a string")
         if ref.text is not None:
             return await self._by_text(ref, ref.text, register)
+        version = (
+            self._settings.key_schema_version if self._side == "key" else self._settings.value_schema_version
+        )
+        if version is not None and not ref.pinned and ref.subject in (None, self._own_subject):
+            try:
+                return await self._pinned(replace(ref, version=version))
+            except Refused as error:
+                if error.cause is not Cause.UNKNOWN_SCHEMA:
+                    raise
+                raise error.but(
+                    remedy=f"register it, or correct {self._setting(f'{self._side}_schema_version')}"
+                ) from None
         if ref.pinned:
             return await self._pinned(ref)
         return await self._latest(ref, fresh)
@@ -125,13 +139,18 @@ class Chooser:
         if may_be_schemaless and not is_key and await latest(EXISTENCE_MAX_AGE) is None:
             return self._configured
         self.max_age = max_age
-        if (schema := await latest(max_age)) or may_be_schemaless:
+        schema = await latest(max_age)
+        if schema and self.framed and not self.framing.can_name(schema):
+            # A file of the folder may be standing in, and an outage must not read as the request's fault.
+            pin = SchemaRef(subject=subject, version=schema.version)
+            schema = await self._cache.pinned(pin, usable=self.framing.can_name)
+        if schema or may_be_schemaless:
             return schema or self._configured
         if max_age and (schema := await latest(0)):  # it may just have been registered
             return schema
         problem, remedy = f"subject {quote(subject)} has no schema", "register a schema under it"
         if is_key:
-            raise self._unknown(problem, remedy)
+            raise self._unknown(problem, f"{remedy}, and let the sidecar's credentials read it")
         remedy += f", or choose json, string or binary with {self._setting('value_format')}"
         raise self._unknown(problem, remedy, Option.VALUE_FORMAT)
 

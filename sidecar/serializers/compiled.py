@@ -87,7 +87,7 @@ class Compiler:
                 memory.evict(key)
                 raise
         memory.put(key, result, size, unregistered=unregistered)
-        return cast(T, result)
+        return result
 
 
 def _is_unregistered(schema: Schema) -> bool:

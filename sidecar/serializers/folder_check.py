@@ -12,6 +12,7 @@ from sidecar.errors import BadSchema, ConfigError, Unavailable
 from sidecar.schemas.agreement import contradiction, drop_if_contradicted
 from sidecar.schemas.folder import SchemaFolder, file_name
 from sidecar.schemas.lookup import JITTER
+from sidecar.schemas.subjects import SubjectDenied
 from sidecar.tasks import repeat
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,8 @@ def _check_later(folder: SchemaFolder, registry: Registry) -> None:
         with suppress(Unavailable):
             while unchecked:
                 unchecked.rotate()  # a schema that keeps failing must not hold up the rest
-                await drop_if_contradicted(unchecked[0], folder, registry)
+                with suppress(SubjectDenied):  # asking again would not help
+                    await drop_if_contradicted(unchecked[0], folder, registry)
                 unchecked.popleft()
             retries.cancel()
 

@@ -35,6 +35,7 @@ class Writers:
         self._compiler = Compiler(cache.folder, cache.memory)
         self._chooser = chooser
         cache.on_change = self.recent.clear
+        cache.has_key_format = lambda topic: settings.topic(topic).key_format is not None
         cache.memory.max_bytes = settings.limits.schema_memory_bytes
 
     @property
@@ -69,7 +70,9 @@ class Writers:
             writer = Writer(await compiler.codec(choice, rules), schema=choice)
             if chooser.framed and not chooser.unregistered:
                 avro = await chooser.single_object(choice)
-                writer.prefix, writer.header = chooser.framing.write(choice, writer.codec, avro, side)
+                writer.codec, writer.prefix, writer.header = chooser.framing.write(
+                    choice, writer.codec, avro, side
+                )
         writer.aged = bool(chooser.max_age)
         writer.unregistered = chooser.unregistered
         self.recent.pop(question, None)

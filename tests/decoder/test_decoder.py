@@ -74,6 +74,10 @@ def test_values(decoder, record, data, format):
     assert (decoded.error, decoded.data, decoded.format) == (None, data, format)
 
 
+def test_an_id_may_be_in_the_header(decoder):
+    assert decoder.value(b"\x0a\x01x", [("__value_schema_id", by_id(3, b"\x04\x02\x00"))]).data == {"c": "x"}
+
+
 def test_schemaless_keys_and_stated_formats(decoder):
     assert [decoder.key(key).data for key in (b"123", b'{"a":1}')] == ["123", {"a": 1}]
     told = Decoder(key_format="binary", value_format="string")
@@ -86,6 +90,8 @@ def test_schemaless_keys_and_stated_formats(decoder):
     [
         (by_id(9, b"\x04"), None, "id 9 needs a registry"),
         (by_id(1, b""), None, "Avro schema"),
+        (b"text", [("__value_schema_id", b"\x01" + bytes(16))], "needs a registry"),
+        (b"text", [("__value_schema_id", b"\x01short")], "neither"),
         (by_id(1, b"\x04\x04"), None, "left"),
         (by_id(3, b""), None, "message indexes"),
         (by_id(3, b"\x02\x01"), None, "message indexes"),

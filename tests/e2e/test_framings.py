@@ -3,6 +3,10 @@ import json
 from types import SimpleNamespace
 
 import pytest
+from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroDeserializer
+from confluent_kafka.schema_registry.json_schema import JSONDeserializer
+from confluent_kafka.serialization import SerializationContext
 
 from sidecar.cli.dev import EXAMPLE_SCHEMAS
 from tests.cli.commands import record_schema, tail
@@ -131,3 +135,49 @@ def test_the_sizes_that_the_docs_give(framed, kafka, registry):
         sizes[framing] = len(message.value()) + sum(headers)
     # Builds of zlib differ by a few bytes.
     assert sizes == {"confluent": 53, "fingerprint": 58, "embedded": pytest.approx(306, abs=10)}
+
+
+def test_the_header_framing_is_read_by_confluents_deserializers_and_by_tail(
+    start_sidecar, kafka, registry, registry_proxy
+):
+    topic, services = kafka.create_topic(), ("--kafka", kafka.servers, "--registry", registry_proxy.url)
+    sidecar = start_sidecar(
+        *services, config={"topic_defaults": {"framing": "header", "bytes_encoding": "base64"}}
+    )
+    registry.register(f"{topic}-key", '"bytes"')
+    proto = 'syntax = "proto3"; message A { int32 a = 1; } message B { int32 b = 1; }'
+    sent = [  # the first payload starts as Confluent's prefix does
+        (record_schema("Zeros", n="int", text="string"), "AVRO", {"n": 0, "text": "looks framed"}, {}),
+        ('{"properties": {"n": {"type": "integer"}}}', "JSON", {"n": 1}, {}),
+        (proto, "PROTOBUF", {"b": 2}, {"valueMessage": "B"}),
+        (proto, "PROTOBUF", {}, {}),
+    ]
+    for schema, kind, value, envelope in sent:
+        registry.register(subject := f"{topic}-{kind}", schema, kind)
+        records = [{"key": "cmF3", "value": value}]
+        sidecar.post(
+            f"/producers/{topic}", {"valueSchemaSubject": subject, "records": records, **envelope}
+        ).checked()
+
+    avro, json_schema, second, empty = kafka.read(topic)
+    client = SchemaRegistryClient({"url": registry_proxy.url})
+    guid = bytes.fromhex(client.get_latest_version(f"{topic}-PROTOBUF").guid.replace("-", ""))
+
+    def read(deserializer, message, side):
+        return deserializer(getattr(message, side)(), SerializationContext(topic, side, message.headers()))
+
+    conf = {"subject.name.strategy.type": "TOPIC"}
+    assert read(AvroDeserializer(client, conf=conf), avro, "value") == sent[0][2]
+    assert read(JSONDeserializer(None, schema_registry_client=client, conf=conf), json_schema, "value") == {
+        "n": 1
+    }
+    assert avro.key() == b"raw"
+    assert len("__value_schema_id") + len(dict(avro.headers())["__value_schema_id"]) == 34  # as the docs say
+    assert [(each.value(), dict(each.headers())["__value_schema_id"]) for each in (second, empty)] == [
+        (b"\x08\x02", b"\x01" + guid + b"\x02\x02"),
+        (b"", b"\x01" + guid + b"\x00"),
+    ]
+    lines = tail(topic, *services)
+    assert [(line["key"], line["value"]) for line in lines] == [("cmF3", each[2]) for each in sent]
+    assert lines[2]["valueSchema"]["guid"].replace("-", "") == guid.hex()
+    assert all(list(line["headers"]) == ["X-Correlation-Id"] for line in lines)

@@ -238,3 +238,37 @@ def test_no_batch_registers_a_schema_unless_all_are_good(serve, registry, topic)
     assert registry.request("GET", f"/subjects/{topic}-value/versions").status == 404
     assert sidecar.post("/producers", {"batches": [new, new]}).status == 200
     assert registry.request("GET", f"/subjects/{topic}-value/versions").json == [1]
+
+
+def test_a_topic_pins_a_version_for_callers_that_name_none(serve, kafka, registry, topic):
+    old, new = (registry.register(f"{topic}-value", tally_schema(*extra)) for extra in (["unit"], []))
+    key_id, _ = (registry.register(f"{topic}-key", text) for text in ('"string"', '"long"'))
+    unregistered = kafka.create_topic()
+    pins = {
+        topic: {"value_schema_version": 1, "key_schema_version": 1},
+        unregistered: {"value_schema_version": 3},
+    }
+    sidecar = serve(config={"topics": pins})
+    reply = sidecar.post(
+        f"/producers/{topic}", {"records": [{"key": "k", "value": {"count": 1, "unit": "kg"}}]}
+    )
+    assert (reply.json["key_schema_id"], reply.json["value_schema_id"]) == (key_id, old)
+    sidecar.post(f"/producers/{topic}", tallies(1, valueSchemaVersion=2)).checked()
+    assert list(map(schema_id, kafka.read(topic))) == [old, new]
+    refusal = sidecar.post(f"/producers/{unregistered}", tallies(1))
+    assert refusal.status == 400 and f"topics.{unregistered}.value_schema_version" in refusal.text
+
+
+def test_the_right_to_the_value_subject_is_enough_with_a_key_format(
+    serve, kafka, registry, registry_proxy, topic
+):
+    undeclared = kafka.create_topic()
+    for name in (topic, undeclared):
+        registry.register(f"{name}-value", tally_schema())
+    registry_proxy.denied = "-key"
+    sidecar = serve(config={"topics": {topic: {"key_format": "string"}}})
+    sidecar.post(f"/producers/{topic}", tallies(1)).checked()
+    assert kafka.read(topic)[0].key() == b"k1"
+    assert sidecar.request("GET", f"/producers/{topic}").checked().json["key"] is None
+    refusal = sidecar.post(f"/producers/{undeclared}", tallies(1))
+    assert refusal.status == 503 and f"{undeclared}-key" in refusal.text and "key_format" in refusal.text

@@ -6,6 +6,7 @@ import socket
 import ssl
 import tempfile
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import ThreadingTCPServer
@@ -29,10 +30,15 @@ class RegistryProxy:
     delay          seconds to wait before each answer
     status         answer every call with this status instead of forwarding it
     authorization  answer 401 unless the Authorization header is exactly this
+    required       a dict of other headers, without which it answers 401
+    denied         answer 403 for a path that holds this text
+    retry_after    the Retry-After header of answers that are not 200
     prefix         serve only under this path, such as /contexts/.ctx; `url` includes it, `origin` does not
 
+    It gives each schema a GUID if the registry does not, as Confluent's has done since 8.0.
+
     With `tls`, clients trust `ca_file`. With `client_certificate` they must also present
-    `client_cert_file` and `client_key_file`.
+    `client_cert_file` and `client_key_file`. `rotate_certificates` replaces them all.
     """
 
     def __init__(self, upstream_url, *, prefix="", authorization=None, tls=False, client_certificate=False):
@@ -41,6 +47,10 @@ class RegistryProxy:
         self.authorization = authorization
         self.delay = 0
         self.status = None
+        self.required = {}
+        self.denied = None
+        self.retry_after = None
+        self._by_guid = {}
         self.calls = []
         self.port = free_port()
         self._server = None
@@ -76,16 +86,38 @@ class RegistryProxy:
         """The status, content type and body for one call."""
         if self.authorization is not None and headers["Authorization"] != self.authorization:
             return _error(401, "Unauthorized")
+        if any(headers[name] != value for name, value in self.required.items()):
+            return _error(401, "Unauthorized")
+        if self.denied is not None and self.denied in path:
+            return _error(403, "User is denied operation Read on Subject", 40301)
         if self.status is not None:
             return _error(self.status, "The proxy was told to fail")
         if not path.startswith(self.prefix + "/"):
             return _error(404, "HTTP 404 Not Found")
         forwarded = {name: headers[name] for name in ("Accept", "Content-Type")}
         reply = request(method, self.upstream_url, path.removeprefix(self.prefix), body or None, forwarded)
-        return reply.status, reply.headers.get("Content-Type", CONTENT_TYPE), reply.body
+        if "/schemas/guids/" in path and (known := self._by_guid.get(path.rpartition("/")[2])):
+            return 200, CONTENT_TYPE, known
+        content = (
+            self._with_guid(reply.json) if reply.status == 200 and b'"schema"' in reply.body else reply.body
+        )
+        return reply.status, reply.headers.get("Content-Type", CONTENT_TYPE), content
+
+    def rotate_certificates(self):
+        """Open connections are dropped, and new ones need the files of a new authority."""
+        self.stop()
+        self._tls = self._make_certificates(self._tls.verify_mode == ssl.CERT_REQUIRED)
+        self.start()
+
+    def _with_guid(self, document):
+        if "schema" in document and "guid" not in document:
+            document["guid"] = guid = str(uuid.uuid5(uuid.NAMESPACE_OID, document["schema"]))
+            kept = {name: document.get(name) for name in ("guid", "schema", "schemaType", "references")}
+            self._by_guid[guid] = json.dumps(kept).encode()
+        return json.dumps(document).encode()
 
     def _make_certificates(self, client_certificate):
-        self._folder = tempfile.TemporaryDirectory(prefix="test-proxy-")
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="test-proxy-")
 
         def save(name, pem):
             path = str(Path(self._folder.name, name))
@@ -105,8 +137,8 @@ class RegistryProxy:
         return context
 
 
-def _error(status, message):
-    return status, CONTENT_TYPE, json.dumps({"error_code": status, "message": message}).encode()
+def _error(status, message, code=None):
+    return status, CONTENT_TYPE, json.dumps({"error_code": code or status, "message": message}).encode()
 
 
 class _Server(ThreadingTCPServer):
@@ -159,6 +191,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(answer)))
+        if status != 200 and proxy.retry_after is not None:
+            self.send_header("Retry-After", proxy.retry_after)
         self.end_headers()
         self.wfile.write(answer)
 

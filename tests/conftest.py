@@ -21,6 +21,11 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("repeatable")
 
 
+def pytest_itemcollected(item):
+    if {"kafka", "registry", "pulsar"} & set(item.fixturenames):
+        item.add_marker("service")
+
+
 @pytest.fixture(scope="session")
 def kafka():
     with Kafka() as service:

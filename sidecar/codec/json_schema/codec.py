@@ -61,7 +61,7 @@ class JsonSchemaCodec:
                 refuse_repeats(bytes(items[0]))
         except RecursionError:
             raise _too_deep() from None
-        refuse_long_numbers(fractions)
+        refuse_long_numbers(batch, fractions)
         if may_repeat and len(items) > 1:
             raise InvalidValue("a member may be repeated")
         if not self._fits(batch, fractions):

@@ -109,7 +109,7 @@ class _Writer:
             if node in self._defined:
                 self._definitions[str(node.number)] = self._write(node)
         try:
-            return _compile({**keywords, "properties": entries, "$defs": self._definitions})
+            return _compile({**keywords, "properties": entries, "$defs": self._definitions}, self._opaque)
         except ValueError as error:
             for node in self._nodes:  # to say where, in the sender's own terms
                 _check_assertions(node, _assertions(node))
@@ -175,11 +175,12 @@ def _translate_names(subschemas: dict[Any, object]) -> dict[str, object]:
     return translated
 
 
-def _compile(schema: dict[str, Any]) -> JsonTextValidator:
+def _compile(schema: dict[str, Any], masked: bool = False) -> JsonTextValidator:
     return JsonTextValidator(
         schema,
         draft=Draft202012,
         offline=True,
+        mask="the value" if masked else None,  # or else each error's messages hold copies of it
         validate_formats=True,
         pattern_options=PATTERN_OPTIONS,
         keywords=KEYWORDS,

@@ -12,7 +12,7 @@ __all__ = ["compile_codec", "compile_decoder", "compile_naming_decoder", "native
 
 
 def compile_codec(schema: Schema, rules: Rules) -> Codec:
-    return ProtobufCodec(*messages_of(schema).named(rules.message), rules.ignore_unknown_fields)
+    return ProtobufCodec(*messages_of(schema).named(rules.message), rules)
 
 
 def compile_decoder(schema: Schema, message_indexes: tuple[int, ...]) -> Callable[[bytes], object]:

@@ -7,7 +7,7 @@ from struct import Struct
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
 from sidecar import varints
-from sidecar.codec.protobuf import readers, wire
+from sidecar.codec.protobuf import large_items, readers, wire
 from sidecar.codec.protobuf.descriptors import is_map
 from sidecar.codec.source import Source
 from sidecar.codec.values import expected
@@ -23,9 +23,11 @@ HELPERS = wire.HELPERS | {
     "LAST": varints.LAST,
     "MORE": varints.MORE,
     "InvalidValue": InvalidValue,
+    "current": large_items.current,
     "expected": expected,
     "index_of": _index_of,
     "join": b"".join,
+    "paced": large_items.paced,
     "packed": wire.packed,
     "read_bool_key": readers.read_bool_key,
     "read_enum": readers.read_enum,
@@ -45,6 +47,10 @@ def located(source: Source, step: str) -> Iterator[None]:
     with source.block("try"):
         yield
     source.line(f"except InvalidValue as misfit: raise misfit.under({step})")
+
+
+def _each(elements: str) -> str:
+    return f"(paced({elements}, out) if current.is_large else {elements})"
 
 
 class Fields:
@@ -70,7 +76,7 @@ class Fields:
     def _each_item(self) -> Iterator[None]:
         source = self._source
         source.line("if type(x) is not list: raise expected('an array', x)", "items = x")
-        with located(source, "index_of(item, items)"), source.block("for item in items"):
+        with located(source, "index_of(item, items)"), source.block(f"for item in {_each('items')}"):
             source.line("x = item")
             yield
 
@@ -89,7 +95,7 @@ class Fields:
         key, value = field.message_type.fields
         read_key = {key.TYPE_STRING: "key", key.TYPE_BOOL: "read_bool_key(key)"}
         source.line("if type(x) is not dict: raise expected('an object', x)")
-        with located(source, "key"), source.block("for key, item in x.items()"):
+        with located(source, "key"), source.block(f"for key, item in {_each('x.items()')}"):
             source.line("entry = []", f"x = {read_key.get(key.type, 'read_integer_key(key)')}")
             self._value(key, "entry", False)
             source.line("x = item")

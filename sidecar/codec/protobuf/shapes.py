@@ -29,6 +29,7 @@ class Shapes:
         self._ignore_unknown_fields = ignore_unknown_fields
         self._structs: dict[Descriptor, type | None] = {}
         self.shaped_fields: set[FieldDescriptor] = set()  # whose messages are Structs, within a Struct
+        self.most_slots = 0
         self.root = self._struct(root)
 
     def _struct(self, message: Descriptor) -> type | None:
@@ -44,6 +45,7 @@ class Shapes:
             if spelling < len(names)
         ]
         if len(slots) <= _MAX_SLOTS and all(_PLAIN_NAME(name) for _, _, name in slots):
+            self.most_slots = max(self.most_slots, len(slots))
             types = {field: self._type(field) for field in spellings}
             # Null means absent, unless it is a value or could hide a field given in both spellings.
             absent = {f: UNSET if takes_null(f) or len(names) > 1 else None for f, names in spellings.items()}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from sidecar.codec.protobuf import readers
+from sidecar.codec.protobuf.large_items import RUN
 from sidecar.codec.values import read_base64
 from sidecar.varints import LAST, varint
 
@@ -44,6 +45,8 @@ def delimited(number: int, payload: bytes) -> bytes:
 def packed(numbers: list[int], fixed: str) -> bytes:
     if fixed:
         return pack(f"<{len(numbers)}{fixed}", *numbers)
+    if len(numbers) > RUN:
+        return b"".join([packed(numbers[start : start + RUN], "") for start in range(0, len(numbers), RUN)])
     return b"".join([LAST[number] if number < 16384 else varint(number) for number in numbers])
 
 

@@ -60,9 +60,11 @@ def test_each_long_array_is_judged_alone_and_its_items_stay_unevaluated():
 
 def test_numbers_that_are_slow_to_compare_have_a_limit_for_each_value():
     codec = codec_of({"items": {"minimum": 0}})
-    few, many = (f"[{','.join(['1e-9999'] * count)}]" for count in (6, 11))
+    few, many = (f"[{','.join(['1e-9999'] * count)}]" for count in (30, 50))
     assert len(encode(codec, few, few)) == 2
-    assert "over 100000 in all" in refusal(codec, many)
+    assert "limit of 2000000 digits" in refusal(codec, many)
+    assert "limit of 2000000 digits" in refusal(codec, f"[{','.join(['9' * 4000] * 250)}]")
+    assert fits(codec, json.dumps(["9" * 4000] * 250))
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from sidecar.samples import Sampler
 from sidecar.samples.pattern import sample_matching
 from sidecar.samples.text import WORDS, sample_text
 
-_ROOMY_DEPTH = 5  # below it, or once this much is spent, only what is required is added
+_ROOMY_DEPTH = 5  # past this depth or the cost below, only required members and items are added
 _ROOMY_COST = 500
 _MAX_DEPTH = 60
 _MAX_COST = 50_000  # in subschemas visited and tens of characters

@@ -14,10 +14,10 @@ from sidecar.core import Rules, Schema
 from sidecar.samples import Sampler
 from sidecar.samples.text import WORDS, sample_text
 
-# Past either of these, only required messages are added, which keeps recursive and sprawling schemas small.
+# Past either limit, only required messages are added, so that a recursive schema gives a small sample.
 _FULL_DEPTH = 4
 _FULL_MESSAGES = 30
-# Past these even required ones are left empty: a message that requires itself has no valid value.
+# Past these limits even required messages are left empty: a message that requires itself has no valid value.
 _MAX_DEPTH = 100
 _MAX_MESSAGES = 2000
 

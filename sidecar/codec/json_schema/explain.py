@@ -20,7 +20,7 @@ from sidecar.codec.json_schema.wording import (
 from sidecar.codec.values import expected, read_exact_json
 from sidecar.errors import InvalidValue, quote
 
-# Each probe may read the whole value, so a large value gets fewer of them.
+# Each probe may read the whole value, so a large value gets fewer probes.
 _BYTES_TO_PROBE = 10_000_000
 _BYTES_PER_PROBE = 10_000
 
@@ -36,7 +36,7 @@ class Explainer:
         return Locator(self._root)
 
     def explain(self, item: Raw) -> InvalidValue:
-        """Takes over `check` from the item's validation."""
+        """Call this right after the item failed validation, whose findings in `check` it reads."""
         node, text = self._root, bytes(item)
         locator = self._locator if is_large(text) else None
         path: list[str | int] = []

@@ -8,7 +8,7 @@ from sidecar.codec.json_schema.validator import check_pattern
 # Subschemas that lead to one another without stepping into the value. At this length, and at each level of
 # the deepest value, the library needs under 2 MiB of stack.
 MAX_CHAIN = 32
-_UNEVALUATED_LINKS = 4  # it takes about that much more stack
+_UNEVALUATED_LINKS = 4  # an unevaluated* keyword takes the stack of about this many links
 MAX_EXPANSION = 50_000  # subschemas that apply to one value, counting each way of reaching them
 MAX_PATTERN_SECONDS = 0.5  # of CPU, to compile all of a schema's patterns
 
@@ -58,4 +58,4 @@ def _check_patterns(nodes: list[Node]) -> None:
     for (pattern, is_name), node in patterns.items():
         check_pattern(node, pattern, is_name=is_name)
         if thread_time() > deadline:
-            raise node.fault("the patterns up to here take too long to compile; use fewer or simpler ones")
+            raise node.fault("the patterns up to here take too long to compile", "use fewer or simpler ones")

@@ -1,4 +1,4 @@
-"""Narrows a large value that does not fit down to a small part of it that does not.
+"""Narrows an invalid, large value down to the small part of it that is at fault.
 
 An error from jsonschema-rs holds a copy of the part at fault, at a kilobyte for each object in it. So the
 library is asked only yes or no until that part is small.

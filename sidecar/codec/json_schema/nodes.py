@@ -61,10 +61,12 @@ class Node:
                         seen.add(child)
                         pending.append(child)
 
-    def fault(self, problem: str) -> BadSchema:
+    def fault(self, problem: str, remedy: str = "") -> BadSchema:
         labels = []
         node: Node | None = self
         while node:
             labels.append(node.label)
             node = node.parent
-        return BadSchema(f"the JSON Schema at {quote(''.join(reversed(labels)), 200)}: {problem}")
+        return BadSchema(
+            f"the JSON Schema at {quote(''.join(reversed(labels)), 200)}: {problem}", remedy=remedy
+        )

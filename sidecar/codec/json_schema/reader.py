@@ -13,7 +13,7 @@ from sidecar.core import Format, Schema
 from sidecar.errors import BadSchema, quote
 
 _NO_BASE = "https://schema.invalid/"  # only something for relative names to be joined to
-_MAX_SCOPES = 32  # and anchors in a scope
+_MAX_SCOPES = 32  # also the limit of anchors in one scope
 _MAX_URI_LENGTH = 2000
 _OBSOLETE_DRAFT = re.compile(r"json-schema\.org/draft-0[0-3]/").search  # whose keywords we would misread
 
@@ -53,7 +53,7 @@ class _Reader:
         self._resources: dict[int, _Resource] = {}
         self._documents: dict[Schema, Node] = {}
         # Two versions of a schema may share a name or an $id, so each document has names of its own.
-        # Those under None are everyone's.
+        # The names under None are shared by all documents.
         self._by_name: defaultdict[Schema | None, dict[str, Node]] = defaultdict(dict)
 
     def read(self, schema: Schema) -> Node:
@@ -188,8 +188,8 @@ class _Reader:
             self._add_document(spellings[1], document := Schema(Format.JSONSCHEMA, text))
             return self._resources[self._documents[document].number]
         raise node.fault(
-            f"{keyword} {quote(reference, 200)} is outside the schema, and no URL or file is ever read; "
-            f"register that schema and list it as a reference named {quote(name, 200)}"
+            f"{keyword} {quote(reference, 200)} is outside the schema, and no URL or file is ever read",
+            f"register that schema and list it as a reference named {quote(name, 200)}",
         )
 
     def _follow_pointer(self, resource: _Resource, pointer: str) -> Node | None:
@@ -218,7 +218,7 @@ def _subschemas(node: Node, keyword: str, value: Any) -> dict[Step, object]:
             raise node.fault(f"expected an array of one or more schemas for {keyword}")
         return dict(enumerate(value))
     if keyword == "items" and isinstance(value, list):
-        raise node.fault("draft 2020-12 has no array under items; use prefixItems")
+        raise node.fault("draft 2020-12 has no array under items", "use prefixItems")
     return {None: value}
 
 

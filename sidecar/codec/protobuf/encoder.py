@@ -55,7 +55,7 @@ _HELPERS = fields.HELPERS | {
 
 
 class Writers:
-    """The writers of one schema's messages. That of a message inside an Any is made when it is first met."""
+    """The writers of one schema's messages. A message inside an Any gets its writer when first met."""
 
     def __init__(self, shaped_fields: set[FieldDescriptor], ignore_unknown_fields: bool) -> None:
         self._shaped_fields = shaped_fields
@@ -116,7 +116,7 @@ class Writers:
             self._fields.emit(message.fields[0])
 
     def _struct(self, members: readers.Members) -> None:
-        """Leaves it to the function for a plain object to word refusals."""
+        """Raises Reread for a fault among the members, which the writer of plain JSON then explains."""
         source = self._source
         for field, names in members.spellings.items():
             source.line(f"x = value.{slot(field, 0)}")
@@ -178,8 +178,8 @@ class Writers:
                 raise InvalidValue(f'an Any that holds a {message.full_name} has just "@type" and "value"')
             try:
                 payload = write(value["value"], [], depth + 1)
-            except InvalidValue as misfit:
-                raise misfit.under("value") from None
+            except InvalidValue as error:
+                raise error.under("value") from None
         else:
             payload = write(value, [], depth + 1)
         out.append(wire.delimited(1, url.encode()))

@@ -15,7 +15,7 @@ from sidecar.errors import InvalidValue
 
 
 def _index_of(item: object, items: list[object]) -> int:
-    """Found only on failure, which saves counting. Had the same object come earlier, it would have failed."""
+    """The index of a refused item, which saves loops from counting. An earlier copy would fail first."""
     return next(index for index, other in enumerate(items) if other is item)
 
 
@@ -46,7 +46,7 @@ def when(source: Source, condition: str | None) -> Iterator[None]:
 def located(source: Source, step: str) -> Iterator[None]:
     with source.block("try"):
         yield
-    source.line(f"except InvalidValue as misfit: raise misfit.under({step})")
+    source.line(f"except InvalidValue as error: raise error.under({step})")
 
 
 def _each(elements: str) -> str:

@@ -21,7 +21,7 @@ _WRAPPED_ENUM = "Enum_"
 
 
 def pool_of(files: FileDescriptorSet) -> DescriptorPool:
-    """A pool of its own, since one refuses a changed file of the same name."""
+    """A pool for these files alone, since a pool refuses a changed file of the same name."""
     pool = DescriptorPool()
     by_name = {file.name: file for file in FileDescriptorSet(file=files.file).file}  # copies
     try:

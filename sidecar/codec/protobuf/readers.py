@@ -1,6 +1,6 @@
 """Scalars and member names as the proto3 JSON mapping spells them. The readers raise InvalidValue.
 
-Generated code takes the usual spelling of each value itself, and calls these for the others.
+Generated code takes the usual spelling of each value itself, and calls these readers for other spellings.
 """
 
 import re
@@ -61,7 +61,7 @@ def read_float(value: object) -> float:
 
 
 def read_enum(value: object, enum: EnumDescriptor) -> int:
-    """Anything but a known name."""
+    """Reads any enum value but a known name, which generated code looks up itself."""
     if value is None and enum.full_name == NULL_VALUE:
         return 0
     if type(value) in (int, float, Decimal):
@@ -94,9 +94,8 @@ def not_a_bool(value: object) -> InvalidValue:
 
 
 def second_of_oneof(oneof: str, first: str) -> InvalidValue:
-    return InvalidValue(
-        f"the oneof {quote(oneof)} holds one field, and {quote(first)} is set too; remove one"
-    )
+    problem = f"the oneof {quote(oneof)} holds one field, and {quote(first)} is set too"
+    return InvalidValue(problem, remedy="remove one")
 
 
 class Members:
@@ -124,7 +123,9 @@ class Members:
         for name in rest:
             if name in self._fields:
                 other = self.spellings[self._fields[name]][0]
-                raise InvalidValue(f"the same field is also given as {quote(other)}; remove one", name)
+                raise InvalidValue(
+                    f"the same field is also given as {quote(other)}", name, remedy="remove one"
+                )
             if not self._ignore_unknown:
                 known = [names[0] for names in self.spellings.values()]
                 advice = suggest(name, self._fields) or f"it has {listed(known) or 'none'}"
@@ -134,4 +135,6 @@ class Members:
         unknown = [member[:100] for member in rest if member not in self._fields]
         near = get_close_matches(name, unknown[:100], n=1)
         advice = f"is {quote(near[0])} meant to be it?" if near else "give it a value"
-        return InvalidValue(f"{self._message_name} requires this field, but it is missing or null; {advice}")
+        return InvalidValue(
+            f"{self._message_name} requires this field, but it is missing or null", remedy=advice
+        )

@@ -13,9 +13,9 @@ from sidecar.codec.protobuf.descriptors import is_map
 from sidecar.codec.protobuf.readers import Members
 from sidecar.codec.protobuf.well_known import special_form, takes_null
 
-_MAX_SLOTS = 48  # each takes memory even in the Struct of an empty object
+_MAX_SLOTS = 48  # each slot takes memory even in the Struct of an empty object
 _MAX_MESSAGES = 100  # which also bounds how deep msgspec's types nest
-_PLAIN_NAME = re.compile(r'[^"\\\x00-\x1f]+').fullmatch  # msgspec takes no other
+_PLAIN_NAME = re.compile(r'[^"\\\x00-\x1f]+').fullmatch  # msgspec takes no other member name
 
 
 def slot(field: FieldDescriptor, spelling: int) -> str:

@@ -13,7 +13,7 @@ MAX_NESTING = 64  # protoc itself stops at 32 nested messages, but aborts on dee
 # refuses to read. An empty message of this name stands in for the option while protoc runs.
 _MAP_ENTRY_MARK = "SpelledOutMapEntry__"
 
-# Neither can fail once begun, so a scan is linear.
+# Neither pattern can fail once begun, so a scan is linear.
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 STRING = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
 

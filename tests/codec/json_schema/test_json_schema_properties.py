@@ -65,8 +65,8 @@ def test_verdicts_agree_with_the_jsonschema_package(draft, schema, texts):
     assert [fits(codec, text) for text in texts] == verdicts
     try:
         codec.encode([Raw(text.encode()) for text in texts], b"")
-    except InvalidValue as misfit:
-        assert misfit.index == verdicts.index(False)
+    except InvalidValue as error:
+        assert error.index == verdicts.index(False)
     else:
         assert all(verdicts)
 
@@ -86,9 +86,9 @@ def test_values_are_refused_just_when_a_member_repeats_and_else_keep_their_digit
     sent = [parse(text) for text in texts]
     try:
         written = encode(codec_of({}), *texts)
-    except InvalidValue as misfit:
+    except InvalidValue as error:
         assert any(repeated)
-        assert "repeated" in misfit.problem
+        assert "repeated" in error.problem
     else:
         assert not any(repeated)
         assert [payload and parse(payload) for payload in written] == sent

@@ -31,7 +31,7 @@ def test_items_follow_the_prefix_and_null_is_a_tombstone():
     assert compile_codec(MODERN, Rules()).encode(items, b"P") == [b"P\x08\x01", None, b"P", b"P\x08\x02"]
 
 
-def test_a_misfit_has_the_index_of_its_item():
+def test_a_refusal_has_the_index_of_its_item():
     with pytest.raises(InvalidValue) as caught:
         compile_codec(MODERN, Rules()).encode([Raw(b"{}"), Raw(b"null"), Raw(b'{"oneInt32": 0.5}')], b"")
     assert (caught.value.index, caught.value.path) == (2, ["oneInt32"])

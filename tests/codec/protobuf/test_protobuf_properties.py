@@ -123,7 +123,7 @@ def test_arbitrary_json_is_refused_or_means_what_it_means_to_the_library(schema,
     assume(value != {"values": None})  # the library trips over null for a repeated Value
     try:
         payload = encoder(schema)(value)
-    except InvalidValue as misfit:
-        assert misfit.path[0] == name
+    except InvalidValue as error:
+        assert error.path[0] == name
     else:
         assert reserialized(schema, payload) == library_bytes(schema, value)

@@ -53,33 +53,32 @@ class JsonSchemaCodec:
         return encoded
 
     def _checked(self, items: Sequence[Raw]) -> bytes:
-        """The items as a compact array. A refusal is explained only if there is just one."""
+        """The items as a compact array. A refusal is explained only if there is just one item."""
         try:
             batch = compact_array(items)
             may_repeat, fractions = scan(batch)
-            if may_repeat and len(items) == 1:
+            if may_repeat:
+                if len(items) > 1:
+                    raise InvalidValue("a member may be repeated")
                 refuse_repeats(bytes(items[0]))
         except RecursionError:
             raise _too_deep() from None
         refuse_long_numbers(batch, fractions)
-        if may_repeat and len(items) > 1:
-            raise InvalidValue("a member may be repeated")
-        if not self._fits(batch, fractions):
-            raise InvalidValue("one does not fit") if len(items) > 1 else self._explainer.explain(items[0])
-        return batch
-
-    def _fits(self, batch: bytes, fractions: list[str]) -> bool:
-        if self._has_own_keywords:
-            check.start()
         try:
-            fits = self._all_fit(batch)
+            fits = self._fit_in_time(batch, fractions) if self._has_own_keywords else self._all_fit(batch)
         except ValueError:
             raise _too_deep() from None
-        if self._has_own_keywords:
-            check.finish()
-            # Items that only seem equal may have failed a subschema whose failure let the value pass.
-            if fits and check.saw_equal_numbers and may_round_alike(fractions):
-                raise equal_items(long_array=True)
+        if fits:
+            return batch
+        raise InvalidValue("an item is invalid") if len(items) > 1 else self._explainer.explain(items[0])
+
+    def _fit_in_time(self, batch: bytes, fractions: str) -> bool:
+        check.start()
+        fits = self._all_fit(batch)
+        check.finish()
+        # Items that only seem equal may have failed a subschema whose failure let the value pass.
+        if fits and check.saw_equal_numbers and may_round_alike(fractions):
+            raise equal_items(long_array=True)
         return fits
 
     @cached_property

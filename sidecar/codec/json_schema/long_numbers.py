@@ -16,17 +16,16 @@ _MANY_DIGITS_BYTES = 512 * 1024  # the integers of a shorter text cannot reach t
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-def refuse_long_numbers(text: bytes, fractions: list[str]) -> None:
-    """`fractions` are the text's numbers that have a point or an exponent."""
-    numbers = fractions
+def refuse_long_numbers(text: bytes, fractions: str) -> None:
+    """`fractions` are the text's numbers that have a point or an exponent, with spaces between them."""
     if len(text) > _MANY_DIGITS_BYTES and b"0" * _LONG in text.translate(_DIGITS_TO_ZERO):
-        numbers = []
+        numbers: list[str] = []
         json.loads(text, parse_int=numbers.append, parse_float=numbers.append, object_pairs_hook=len)
-    joined = " ".join(numbers).lower()
-    if "e" not in joined and len(joined) <= _FEW_DIGITS:
+        fractions = " ".join(numbers)
+    if "e" not in fractions and "E" not in fractions and len(fractions) <= _FEW_DIGITS:
         return
     total = 0
-    for number in _MAYBE_LONG.finditer(joined):
+    for number in _MAYBE_LONG.finditer(fractions.lower()):
         if (digits := _digits(number[0])) > _LONG:
             total += digits + digits * digits // _DIGITS_COUNTING_DOUBLE
         if total > MAX_LONG_DIGITS:
@@ -38,9 +37,9 @@ def refuse_long_numbers(text: bytes, fractions: list[str]) -> None:
             )
 
 
-def may_round_alike(fractions: list[str]) -> bool:
+def may_round_alike(fractions: str) -> bool:
     """Whether different numbers could be read as one double."""
-    return any(_digits(text) > _DIGITS_OF_A_DOUBLE for text in fractions)
+    return any(_digits(text) > _DIGITS_OF_A_DOUBLE for text in fractions.split())
 
 
 def _digits(text: str) -> int:

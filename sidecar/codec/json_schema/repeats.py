@@ -2,28 +2,44 @@
 
 import json
 import re
+from threading import local
 
 import msgspec
 
 from sidecar.errors import InvalidValue, quote
 
-_BACKSLASH = ord("\\")
 _escaped_colons = re.compile(rb"\\u003[aA]").findall
 _write_json = msgspec.json.Encoder().encode
 
 
-def scan(text: bytes) -> tuple[bool, list[str]]:
-    """Whether a name may be repeated, and the text of each number that has a point or an exponent.
+class _Reader(local):
+    """Reads each number that has a point or an exponent as null, and keeps its text."""
 
-    Each member has a colon, and reading drops a repeated member. That test errs only on an escaped backslash
-    before "u003a". Raises what `values.UNREADABLE` lists.
+    def __init__(self) -> None:
+        fractions: list[str] = []
+        self.tools = fractions, msgspec.json.Decoder(float_hook=fractions.append).decode
+
+
+_reader = _Reader()
+
+
+def scan(text: bytes) -> tuple[bool, str]:
+    """Whether compact JSON may repeat a name, and its numbers that have a point or an exponent, spaced.
+
+    Reading drops a repeated member. The answer errs only on an escaped backslash before "u003a". Raises what
+    `values.UNREADABLE` lists.
     """
-    colons = text.count(b":")
-    if _BACKSLASH in text:
-        colons += len(_escaped_colons(text))
-    fractions: list[str] = []
-    kept = _write_json(msgspec.json.Decoder(float_hook=fractions.append).decode(text)).count(b":")
-    return kept != colons, fractions
+    found, read = _reader.tools
+    try:
+        rewritten = _write_json(read(text))
+        fractions, count = " ".join(found), len(found)
+    finally:
+        found.clear()
+    # Nothing but a fraction is ever rewritten longer, so if the rest is as long, no member was dropped.
+    if len(rewritten) - 4 * count == len(text) - (count and len(fractions) - count + 1):
+        return False, fractions
+    # An escape may have been rewritten shorter. Each member has a colon, however.
+    return rewritten.count(b":") != text.count(b":") + len(_escaped_colons(text)), fractions
 
 
 def refuse_repeats(text: bytes) -> None:

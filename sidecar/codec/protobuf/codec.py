@@ -1,6 +1,7 @@
 """Reads each item and hands it to its message's writer."""
 
 from collections.abc import Sequence
+from threading import get_ident
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from google.protobuf.descriptor import Descriptor
 from msgspec import Raw
 
 from sidecar.codec.protobuf.encoder import Writers
-from sidecar.codec.protobuf.large_items import LARGE_BYTES, OutOfTime, current, time_limit
+from sidecar.codec.protobuf.large_items import LARGE_BYTES, OutOfTime, large_threads, time_limit
 from sidecar.codec.protobuf.readers import Reread
 from sidecar.codec.protobuf.shapes import Shapes
 from sidecar.codec.values import UNREADABLE, in_item, read_exact_json, too_large
@@ -36,39 +37,36 @@ class ProtobufCodec:
         self._write_plain = writers.of(message)
 
     def encode(self, items: Sequence[Raw], prefix: bytes) -> list[bytes | None]:
+        read, write, room = self._read, self._write, self._max_bytes
         encoded: list[bytes | None] = []
-        room = self._max_bytes
         try:
             for item in items:
-                payload = (
-                    self._encode_large(item, prefix)
-                    if len(item) > LARGE_BYTES
-                    else self._encode(item, prefix)
-                )
-                if payload and (room := room - len(payload)) < 0:
+                try:
+                    if len(item) > LARGE_BYTES or large_threads:
+                        self._pace(item)
+                    if (value := read(item)) is None:
+                        encoded.append(None)
+                        continue
+                    payload = write(value, [prefix], 0)
+                except (Reread, InvalidValue, *UNREADABLE):
+                    value = payload = None
+                if payload is None:  # outside `except`, whose traceback keeps the first reading in memory
+                    payload = self._write_plain(read_exact_json(item), [prefix], 0)
+                if (room := room - len(payload)) < 0:
                     raise too_large(self._max_bytes)
                 encoded.append(payload)
-        except (InvalidValue, *UNREADABLE) as error:
-            raise in_item(error, len(encoded)) from None
+        except (InvalidValue, OutOfTime, *UNREADABLE) as error:
+            raise in_item(error.args[0] if isinstance(error, OutOfTime) else error, len(encoded)) from None
+        finally:
+            if large_threads:
+                large_threads.discard(get_ident())
         return encoded
 
-    def _encode(self, item: Raw, prefix: bytes) -> bytes | None:
-        try:
-            value = self._read(item)
-            return None if value is None else self._write(value, [prefix], 0)
-        except (Reread, InvalidValue, *UNREADABLE):
-            value = None  # freed, as is the traceback, before the item is read again
-        return self._write_plain(read_exact_json(item), [prefix], 0)
-
-    def _encode_large(self, item: Raw, prefix: bytes) -> bytes | None:
+    def _pace(self, item: Raw) -> None:
+        if len(item) <= LARGE_BYTES:
+            large_threads.discard(get_ident())
+            return
         time_limit.start()
-        current.is_large = True
-        try:
-            # Even an empty object takes every slot of its shape.
-            if bytes(item).count(b"{") * self._most_slots > _MAX_SLOTS_IN_AN_ITEM:
-                return self._write_plain(read_exact_json(item), [prefix], 0)
-            return self._encode(item, prefix)
-        except OutOfTime as out_of_time:
-            raise out_of_time.args[0] from None
-        finally:
-            current.is_large = False
+        large_threads.add(get_ident())
+        if bytes(item).count(b"{") * self._most_slots > _MAX_SLOTS_IN_AN_ITEM:
+            raise Reread  # since even an empty object takes every slot of its shape

@@ -126,8 +126,8 @@ def _link(root: str, texts: dict[str, str], compiled: dict[str, FileDescriptorPr
     """The root's file, after all that it imports."""
     if root in texts:
         return run_protoc(root, texts, list(compiled.values()))
-    wanted = {name for file in compiled.values() for name in file.dependency} - compiled.keys()
-    importer = "".join(f"import {msgspec.json.encode(str(name)).decode()};" for name in sorted(wanted))
+    wanted = {str(name) for file in compiled.values() for name in file.dependency} - compiled.keys()
+    importer = "".join(f"import {msgspec.json.encode(name).decode()};" for name in sorted(wanted))
     references = [file for name, file in compiled.items() if name != root]
     imported = run_protoc(root, texts | {root: importer}, references).file[:-1]
     return FileDescriptorSet(file=[*(f for f in imported if f.name not in compiled), *compiled.values()])

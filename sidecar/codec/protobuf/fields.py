@@ -23,7 +23,7 @@ HELPERS = wire.HELPERS | {
     "LAST": varints.LAST,
     "MORE": varints.MORE,
     "InvalidValue": InvalidValue,
-    "current": large_items.current,
+    "large_threads": large_items.large_threads,
     "expected": expected,
     "index_of": _index_of,
     "join": b"".join,
@@ -50,7 +50,7 @@ def located(source: Source, step: str) -> Iterator[None]:
 
 
 def _each(elements: str) -> str:
-    return f"(paced({elements}, out) if current.is_large else {elements})"
+    return f"(paced({elements}, out) if large_threads else {elements})"
 
 
 class Fields:
@@ -127,7 +127,7 @@ class Fields:
                 source.line(f"{out}.append({pack}({tag!r}, x))")
             elif field.type == field.TYPE_BOOL:
                 true, false = tag + b"\x01", tag + b"\x00"
-                source.line(f"{out}.append({true!r} if x else {false!r})")
+                source.line(f"{out}.append({true!r}{'' if skip_default else f' if x else {false!r}'})")
             else:
                 self._varint(field, out, tag, scalar.number)
 
@@ -137,12 +137,17 @@ class Fields:
         if enum not in self._enum_numbers:
             self._enum_numbers[enum] = {known.name: known.number for known in enum.values}
         numbers, described = self._source.constant(self._enum_numbers[enum]), self._source.constant(enum)
-        check = f"x = {numbers}[x] if type(x) is str and x in {numbers} else read_enum(x, {described})"
-        return wire.Scalar((check,), wire.TWOS_COMPLEMENT)
+        check = f"try: x = {numbers}[x]", f"except (KeyError, TypeError): x = read_enum(x, {described})"
+        return wire.Scalar(check, wire.TWOS_COMPLEMENT)
 
     def _varint(self, field: FieldDescriptor, out: str, tag: bytes, number: str) -> None:
         source = self._source
-        source.line(f"n = {number}", f"if n < {2**14}: {out}.append({tag!r}); {out}.append(LAST[n])")
+        source.line(f"n = {number}")
+        if has_table := len(tag) == 1:  # tables are kept only for these few tags
+            source.line(f"if n < 128: {out}.append({source.constant(wire.short_heads(tag))}[n])")
+        source.line(
+            f"{'elif' if has_table else 'if'} n < {2**14}: {out}.append({tag!r}); {out}.append(LAST[n])"
+        )
         if field.cpp_type in (field.CPPTYPE_INT64, field.CPPTYPE_UINT64):  # often a time in milliseconds
             parts = f"{tag!r}, MORE[n & 16383], MORE[n >> 14 & 16383], LAST[high]"
             source.line(f"elif 0 < (high := n >> 28) < {2**14}: {out} += {parts}")
@@ -150,9 +155,9 @@ class Fields:
 
     def _delimited(self, field: FieldDescriptor, out: str, *, skip_empty: bool = False) -> None:
         source, tag = self._source, wire.tag(field.number, wire.DELIMITED)
-        source.line("n = len(x)")
-        with when(source, "n" if skip_empty else None):
+        with when(source, "x" if skip_empty else None):
+            source.line("n = len(x)")
             head = f"{tag!r} + varint(n)"
-            if len(tag) == 1:  # tables are kept only for these few tags
+            if len(tag) == 1:
                 head = f"{source.constant(wire.short_heads(tag))}[n] if n < 128 else {head}"
             source.line(f"{out}.append({head})", f"{out}.append(x)")

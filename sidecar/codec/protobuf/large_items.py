@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from threading import local
+from threading import get_ident
 from typing import TypeVar
 
 from sidecar.codec.time_limit import TimeLimit
@@ -18,11 +18,7 @@ class OutOfTime(Exception):
     """Carries a refusal of the whole item past the handlers that would add a field's path to it."""
 
 
-class _Current(local):
-    is_large = False
-
-
-current = _Current()
+large_threads: set[int] = set()  # that are writing a large item; quicker to test than a thread-local flag
 time_limit = TimeLimit(0.3, "encoding it")
 
 
@@ -31,7 +27,8 @@ def paced(elements: Iterable[_Element], out: list[bytes]) -> Iterator[_Element]:
     remaining = iter(elements)
     while run := list(islice(remaining, RUN)):
         try:
-            time_limit.check()
+            if get_ident() in large_threads:
+                time_limit.check()
         except InvalidValue as refusal:
             raise OutOfTime(refusal) from None
         start = len(out)

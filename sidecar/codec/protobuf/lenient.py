@@ -61,7 +61,7 @@ def loosen(text: str, files: Container[str], built_in_types: Mapping[str, str]) 
                 _drop(tokens[words.index("[") : -1] if "[" in words else [], edits)
             case ["reserved", *_] if in_enum:
                 _drop(tokens, edits)
-            case _ if block and "=" in words[2:]:
+            case _ if block and "=" in words and words.index("=") >= 2:
                 for token in tokens[: words.index("=") - 1]:
                     if (name := token[0].removeprefix(".")) in built_in_types:
                         edits[token.start()] = f".{name}"

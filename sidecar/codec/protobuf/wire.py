@@ -34,7 +34,7 @@ def tag(number: int, wire_type: int) -> bytes:
 
 @cache
 def short_heads(tag: bytes) -> tuple[bytes, ...]:
-    """The tag with each length that takes one byte."""
+    """The tag with each length or number that takes one byte."""
     return tuple(tag + length for length in LAST[:128])
 
 
@@ -52,7 +52,10 @@ def packed(numbers: list[int], fixed: str) -> bytes:
 
 def _integer(what: str, bounds: tuple[int, int], number: str = "x", fixed: str = "") -> Scalar:
     low, high = bounds
-    check = f"if type(x) is not int or not {low} <= x <= {high}: x = read_integer(x, {what!r}, {low}, {high})"
+    outside = f"x < {low} or x > {high}"
+    if high < 2**32:  # mostly small, and Python compares integers under 2**30 fastest
+        outside = f"(x < 0 or x > {2**30 - 1}) and ({outside})"
+    check = f"if type(x) is not int or {outside}: x = read_integer(x, {what!r}, {low}, {high})"
     return Scalar((check,), number, fixed)
 
 
@@ -65,6 +68,7 @@ _NOT_PLUS_ZERO = "x or copysign(1.0, x) < 0.0"
 _CHECK_DOUBLE = "if type(x) is not float: x = read_double(x)"
 # Outside these bounds a float may overflow, or round to the zero that is left out.
 _CHECK_FLOAT = "if type(x) is not float or not (2e-38 < x < 3e38 or -3e38 < x < -2e-38): x = read_float(x)"
+_CHECK_STRING = "try: x = x.encode()", "except AttributeError: raise not_a_string(x) from None"
 
 SCALARS = {
     Field.TYPE_INT32: _integer("an int32", readers.INT32, TWOS_COMPLEMENT),
@@ -80,7 +84,7 @@ SCALARS = {
     Field.TYPE_DOUBLE: Scalar((_CHECK_DOUBLE,), fixed="d", is_set=_NOT_PLUS_ZERO),
     Field.TYPE_FLOAT: Scalar((_CHECK_FLOAT,), fixed="f", is_set=_NOT_PLUS_ZERO),
     Field.TYPE_BOOL: Scalar(("if x is not True and x is not False: raise not_a_bool(x)",)),
-    Field.TYPE_STRING: Scalar(("if type(x) is not str: raise not_a_string(x)", "x = x.encode()"), None),
+    Field.TYPE_STRING: Scalar(_CHECK_STRING, None),
     Field.TYPE_BYTES: Scalar(("x = read_base64(x)",), None),
 }
 

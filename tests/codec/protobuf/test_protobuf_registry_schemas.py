@@ -139,6 +139,7 @@ def test_a_definition_for_pulsar_has_the_names_and_defaults_as_written():
     ("fields", "said"),
     [
         ("int32 a = 1 [(x) = 1]; strin b = 2;", r'compile: schema.proto:2:36: "strin" is not defined\.$'),
+        ("a = 1 [(x) = 1];", "Expected field name"),
         ("int32 a = 1 [(x) = 1]; int32 a = 2;", '"a" is already defined'),
         ("int32 a = 1 [(x) = 1]; int32 b = 1;", 'has already been used in "M" by field "a"'),
     ],

@@ -34,7 +34,9 @@ def command(settings: Settings, topics: tuple[str, ...]) -> None:
     """
     quieten_logs(settings)
     checks = Checks(settings)
-    uvloop.run(checks.run(list(dict.fromkeys(topics or settings.topics))))
+    uvloop.run(
+        checks.run(list(dict.fromkeys(topics)) or [name for name in settings.topics if "*" not in name])
+    )
     if checks.problems:
         click.echo(f"\n{checks.problems} to fix.")
         sys.exit(1)
@@ -68,6 +70,11 @@ class Checks:
             await self._topic(reached, topic)
             if reached or not backend.keeps_schemas:
                 await self._schemas(backend, cache, topic)
+        patterns = [own for name, own in settings.topics.items() if "*" in name]
+        entries = (settings.topic_defaults, *map(settings.topic, topics), *patterns)
+        for dead_letter in dict.fromkeys(own.dead_letter for own in entries):
+            if dead_letter is not None and dead_letter not in topics:
+                await self._topic(reached, dead_letter)
         if settings.audit.target == "topic":
             await self._topic(reached, settings.audit.topic)
 

@@ -2,27 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
-from msgspec.structs import replace
-
-from sidecar.backends.pulsar.names import parse_topic
+from sidecar.backends.pulsar.names import PulsarNames, parse_topic
 from sidecar.config import Settings, TopicSettings
 from sidecar.config.pulsar import PulsarSettings
+from sidecar.config.topic_table import with_topic_table
 from sidecar.errors import ConfigError, Refused, Unavailable
 
 _SERVICE_URL = re.compile(r"pulsar(\+ssl)?://[^\s/@?#]+/?")
 _TOKEN = re.compile(r"[!-~]+")
-
-
-class _AnySpelling(dict[str, TopicSettings]):
-    """Keyed by full name, and asked by whatever name a request used."""
-
-    def get(self, name: str, default: Any = None) -> Any:
-        try:
-            return super().get(parse_topic(name).full, default)
-        except Refused:  # the broker says so, when it is asked for that topic
-            return default
 
 
 def for_pulsar(settings: Settings) -> Settings:
@@ -30,19 +18,17 @@ def for_pulsar(settings: Settings) -> Settings:
     _refuse_other_services(settings)
     _check_connection(settings.pulsar)
     _check_topic(settings.topic_defaults, "topic_defaults")
-    topics = _AnySpelling()
     for spelling, own in settings.topics.items():
         _check_topic(own, f"topics.{spelling}")
+        if "*" in spelling:
+            continue
         try:
             name = parse_topic(spelling)
         except Refused as error:
             raise ConfigError(f"topics: {error.message}") from None
         if name.partition is not None:
             raise ConfigError(f"topics.{spelling}: partitions share their topic's settings; name the topic")
-        if name.full in topics:
-            raise ConfigError(f"topics.{spelling}: {name.full} is also set under another spelling")
-        topics[name.full] = own
-    return replace(settings, topics=topics)
+    return with_topic_table(settings, PulsarNames())
 
 
 def read_token(settings: PulsarSettings) -> str | None:

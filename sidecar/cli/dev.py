@@ -1,6 +1,7 @@
 import datetime
 import ipaddress
 import logging
+import re
 import shlex
 import shutil
 import sys
@@ -17,8 +18,10 @@ from msgspec.structs import replace
 
 from sidecar import app, metrics
 from sidecar.backends.kafka.backend import KafkaBackend
-from sidecar.config import KafkaSettings, Settings
-from sidecar.config.access import TlsSettings
+from sidecar.cli.options import with_settings
+from sidecar.config import RegistrySettings, Settings
+from sidecar.config.access import AuthSettings, TlsSettings
+from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Caller, Messages, Receipt
 from sidecar.decoder import Decoder
 from sidecar.decoder.lines import Lines
@@ -28,39 +31,65 @@ from sidecar.schemas.folder import SchemaFolder, load_folder, save_schemas
 from sidecar.stored import Stored
 
 EXAMPLE_SCHEMAS = Path(__file__).parent.parent / "examples"
+_LOCAL = "127.0.0.1", "::1", "localhost"
 
 
 @click.command("dev")
-@click.option(
-    "--port", type=click.IntRange(0, 65535), help="Port to listen on.  [default: 8082, or 9443 with --tls]"
-)
-@click.option("--schemas", metavar="DIR", help="Your own schema folder, in place of the examples.")
+@with_settings("host", "port", "schemas")
 @click.option("--tls", is_flag=True, help="Serve HTTPS, with a throwaway self-signed certificate.")
-def command(port: int | None, schemas: str | None, tls: bool) -> None:
-    """Try the sidecar on a built-in, in-memory Kafka."""
-    log_as_json("warning")
-    folder = load_folder(schemas or EXAMPLE_SCHEMAS)
+def command(settings: Settings, tls: bool) -> None:
+    """Try the sidecar on a built-in, in-memory Kafka.
+
+    Takes the settings of `serve`, but leaves alone the broker, the registry and the state that they name.
+    """
+    log_as_json("warning" if settings.log_level == "info" else settings.log_level)
+    folder = load_folder(settings.schemas or EXAMPLE_SCHEMAS)
     # The embedded cluster lives as long as the client that started it.
     cluster = Producer({"test.mock.num.brokers": 1, "logger": logging.getLogger(__name__), "log_level": 3})
     servers = tuple(
         f"{broker.host}:{broker.port}" for broker in cluster.list_topics(timeout=10).brokers.values()
     )
     with tempfile.TemporaryDirectory() as scratch:
-        settings = Settings(
-            port=port,
-            kafka=KafkaSettings(servers=servers, create_topics=True),
-            schemas=str(_copy_with_ids(folder, Path(scratch, "schemas"))),
-            tls=_self_signed(Path(scratch)) if tls else TlsSettings(),
-        )
-        uvloop.run(_serve(settings, examples=schemas is None))
+        local = _self_contained(settings, servers, Path(scratch))
+        local = replace(local, schemas=str(_copy_with_ids(folder, Path(scratch, "schemas"))))
+        if tls:
+            throwaway = _self_signed(Path(scratch))
+            local = replace(local, tls=replace(throwaway, client_ca_file=settings.tls.client_ca_file))
+        uvloop.run(_serve(local, settings))
 
 
-async def _serve(settings: Settings, *, examples: bool) -> None:
+def _self_contained(settings: Settings, servers: tuple[str, ...], scratch: Path) -> Settings:
+    """A real sidecar's spool, if opened here, would be emptied into a broker that keeps nothing."""
+    local = replace(
+        settings,
+        kafka=replace(settings.kafka, servers=servers, create_topics=True, properties={}),
+        pulsar=PulsarSettings(),
+        registry=RegistrySettings(),
+        state=settings.state and str(scratch / "state"),
+    )
+    if settings.host not in _LOCAL and settings.auth == AuthSettings() and not settings.tls.client_ca_file:
+        return replace(local, auth=AuthSettings(none=True))  # there is nothing here to protect
+    return local
+
+
+def _left_alone(given: Settings) -> str:
+    named = {
+        "kafka": given.kafka.servers,
+        "pulsar": given.pulsar.url,
+        "registry (`sidecar schemas pull` copies it to a folder)": given.registry.url,
+        "state": given.state,
+    }
+    names = ", ".join(name for name, value in named.items() if value)
+    return f"These settings are not used here: {names}.\n" if names else ""
+
+
+async def _serve(settings: Settings, given: Settings) -> None:
     folder = load_folder(settings.schemas)
     async with app.running(KafkaBackend(settings, embedded=True), folder) as (pipeline, url):
         output = Output(STANDARD_OUTPUT, metrics.log_lines_dropped)
         pipeline.observers.others.append(partial(_show, output, Lines(Decoder(schemas=folder))))
-        click.echo(_welcome(settings, folder, url.replace("127.0.0.1", "localhost"), examples))
+        url = re.sub(r"//(127\.0\.0\.1|0\.0\.0\.0|\[::\]):", "//localhost:", url)
+        click.echo(_left_alone(given) + _welcome(settings, folder, url, examples=given.schemas is None))
         await app.until_signalled()
 
 

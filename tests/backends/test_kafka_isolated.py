@@ -27,7 +27,9 @@ def test_the_receipt_matches_the_log_and_order_holds(sent, independent, split):
     logs = {0: [], 1: [], 2: []}
 
     async def send_part(part):
-        send = PendingSend(part, 0, asyncio.get_running_loop().create_future())
+        send = PendingSend(
+            part, 0, 0, asyncio.Future(), 0, [-1] * len(part.values), [-1] * len(part.values), {}
+        )
         batches = {}
         for at, partition in enumerate(part.partitions):
             send.partitions[at] = partition

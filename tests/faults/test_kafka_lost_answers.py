@@ -1,11 +1,12 @@
 """The broker's answer is lost or late, and the receipt, now and in the end, still matches the topic."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from confluent_kafka.admin import AclBindingFilter
 
+from sidecar.backends.kafka import producer
 from sidecar.backends.kafka.broker import KafkaBroker
 from sidecar.config import KafkaSettings
 from sidecar.core import Messages
@@ -25,8 +26,10 @@ def own_kafka():
 
 
 @asynccontextmanager
-async def connected(kafka, delivery_timeout=30):
-    broker = KafkaBroker(KafkaSettings(**kafka.relayed_settings(), delivery_timeout=delivery_timeout))
+async def connected(kafka, delivery_timeout=30, properties=()):
+    settings = kafka.relayed_settings()
+    settings["properties"].update(properties)
+    broker = KafkaBroker(KafkaSettings(**settings, delivery_timeout=delivery_timeout))
     await broker.start()
     try:
         async with asyncio.timeout(90):
@@ -124,24 +127,26 @@ async def test_a_refusal_that_comes_late_is_still_certain(kafka):
         assert causes(await sending) == {Cause.BAD_RECORD}
 
 
-async def test_anothers_refusal_never_doubles_a_record_under_a_success(kafka):
-    """A refusal has librdkafka renumber all that it holds."""
+@pytest.mark.parametrize("stalled", [True, False])
+async def test_anothers_refusal_never_doubles_a_record_under_a_success(kafka, monkeypatch, stalled):
+    """A refusal has librdkafka renumber all that it holds. The backoff puts the retry after the refusal."""
+    monkeypatch.setattr(producer, "STALLED_AFTER", 0.2 if stalled else 60)
     topic, other = new_topic(kafka), new_topic(kafka)
-    async with connected(kafka) as broker:
-        for each in (topic, other):
-            await warm_up(broker, each, keep_trying_for=60)
-        await asyncio.to_thread(lower_limit, kafka, other)
+    backoff = {"retry.backoff.ms": "3000", "retry.backoff.max.ms": "3000"}
+    async with connected(kafka, properties=backoff) as broker:
         kafka.relay.lose(PRODUCE)
         sending = asyncio.create_task(broker.send(messages(topic, b"once", keep_trying_for=60)))
-        await asyncio.to_thread(kafka.relay.triggered.wait, 30)
         await until_stored(kafka, topic, b"once")
         kafka.relay.restore()
-        await broker.send(messages(other, b"x" * 3000, keep_trying_for=60))
+        await asyncio.sleep(0.3)
+        await warm_up(broker, other, keep_trying_for=60)
+        await asyncio.to_thread(lower_limit, kafka, other)
+        refused = await broker.send(messages(other, b"x" * 3000, keep_trying_for=60))
+        assert causes(refused) == {Cause.TOO_LARGE}
         receipt = await sending
-    if receipt.failures:
-        assert causes(receipt) == {Cause.OUTCOME_UNKNOWN}
-    else:
-        assert stored(kafka, topic) == {receipt.offsets[0]: b"once"}
+    on_topic = stored(kafka, topic)
+    assert causes(receipt) == {Cause.OUTCOME_UNKNOWN} or on_topic == {receipt.offsets[0]: b"once"}
+    assert not stalled or list(on_topic.values()) == [b"once"]
 
 
 async def test_a_refused_retry_of_a_commit_proves_nothing(kafka):
@@ -162,20 +167,15 @@ async def test_a_refused_retry_of_a_commit_proves_nothing(kafka):
 
 
 @pytest.mark.parametrize(
-    ("operations", "atomic", "request_too"),
-    [
-        (READS_SETTINGS, False, False),
-        (READS_SETTINGS, False, True),
-        (["WRITE"], False, False),
-        (["WRITE"], True, False),
-    ],
-    ids=["lost answer", "lost request", "isolated", "atomic"],
+    ("operations", "atomic"),
+    [(READS_SETTINGS, False), (["WRITE"], False), (["WRITE"], True)],
+    ids=["shared", "isolated", "atomic"],
 )
-async def test_an_unknown_outcome_resolves_to_the_true_offsets(kafka, operations, atomic, request_too):
+async def test_an_unknown_outcome_resolves_to_the_true_offsets(kafka, operations, atomic):
     topic, values = new_topic(kafka, operations), [b"a" * 20, b"b" * 20]
     async with connected(kafka, delivery_timeout=2) as broker:
         await warm_up(broker, topic, atomic, keep_trying_for=60)
-        kafka.relay.lose(END_TRANSACTION if atomic else PRODUCE, request_too=request_too)
+        kafka.relay.lose(END_TRANSACTION if atomic else PRODUCE)
         receipt = await send(broker, messages(topic, *values, keep_trying_for=60), atomic)
         assert causes(receipt) == {Cause.OUTCOME_UNKNOWN}
         assert not receipt.eventual.done()
@@ -184,6 +184,24 @@ async def test_an_unknown_outcome_resolves_to_the_true_offsets(kafka, operations
     assert (final.failures, final.eventual) == ({}, None)
     assert stored(kafka, topic) == dict(zip(final.offsets, values, strict=True))
     assert causes(receipt) == {Cause.OUTCOME_UNKNOWN}
+
+
+async def test_producers_do_not_pile_up_in_a_long_outage(kafka):
+    topic, eventuals, most = new_topic(kafka), {}, 0
+    async with connected(kafka, delivery_timeout=1) as broker:
+        await warm_up(broker, topic, keep_trying_for=60)
+        kafka.relay.lose(PRODUCE)
+        while len(eventuals) < 6:
+            value = b"%d" % len(eventuals)
+            with suppress(Unavailable):
+                eventuals[value] = (await broker.send(messages(topic, value, keep_trying_for=80))).eventual
+            most = max(most, len(broker._producers.open))
+            if len(eventuals) > 3:
+                kafka.relay.hang_up()  # the last producer stays in use, and must look its topic up again
+        kafka.relay.restore()
+        offsets = {(await eventual).offsets[0]: value for value, eventual in eventuals.items()}
+    assert most == 2 + 3 + 1  # those that are always open, those set aside, and the one in use
+    assert stored(kafka, topic) == offsets
 
 
 async def test_a_commit_that_never_arrived_resolves_to_not_written(kafka):

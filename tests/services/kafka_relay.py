@@ -59,8 +59,11 @@ class Relay:
         self._trigger = api_key, request_too
 
     def restore(self):
-        """Hangs up on everyone, which has clients try again."""
         self._trigger = None
+        self.hang_up()
+
+    def hang_up(self):
+        """On everyone, which has clients try again."""
         sockets, self._sockets = self._sockets, []
         for each in sockets:
             _hang_up(each)

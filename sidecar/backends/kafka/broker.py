@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
-from sidecar.backends.kafka.failures import BATCH_REFUSED
+from sidecar.backends.kafka.failures import BATCH_REFUSED, NEVER_SENT
 from sidecar.backends.kafka.isolated import IsolatedSender, unsent_receipt
 from sidecar.backends.kafka.metadata import TopicMetadata
 from sidecar.backends.kafka.pending import absorb
@@ -36,8 +36,8 @@ class KafkaBroker:
         properties = producer_properties(settings)
         self.metadata = TopicMetadata(settings, read_configs=read_configs)
         self._timeout = settings.delivery_timeout
-        self._producers = Producers(properties, self.metadata)
         self._router = Router(properties["partitioner"], self.metadata)
+        self._producers = Producers(properties, self._router, self.metadata)
         self._isolated = IsolatedSender(self._producers, self._router, self.metadata)
         self._transactions = Transactions(settings, self._producers, self._router, self.metadata)
         self._sending = 0
@@ -63,8 +63,58 @@ class KafkaBroker:
             for partition in self._router.undeliverable(messages, topic).values():
                 raise topic.unavailable(partition)
 
-    async def send(self, messages: Messages, queued: Callable[[], None] | None = None) -> Receipt:
-        return await self._send(messages, queued, monotonic() + self._timeout)
+    async def send(
+        self, messages: Messages, queued: Callable[[], None] | None = None, deadline: float = 0
+    ) -> Receipt:
+        deadline = deadline or monotonic() + self._timeout
+        topic, may_be_rejected = await self._validate(messages, deadline)
+        if topic.outages:
+            try:
+                messages = await self._router.place(messages, topic, deadline)
+            except Unavailable:
+                down = self._router.undeliverable(messages, topic) if messages.independent else {}
+                if not 0 < len(down) < len(messages.values):
+                    raise
+                return await self._send_all_but(down, messages, topic, queued, deadline)
+        if may_be_rejected and (receipt := await self._send_if_at_risk(messages, topic, deadline)):
+            return receipt
+        limits, producers = topic.limits, self._producers
+        if self._sending:
+            self._crowded = True
+        keeps_trying = messages.keep_trying_for > 0
+        express = not (self._crowded or queued or keeps_trying) and (
+            len(messages.values) <= EXPRESS_RECORDS and limits.batch_bytes == producers.largest_batch
+        )
+        while True:  # a producer can be retired while we wait for it
+            producer = producers.shared(limits.batch_bytes, express, keeps_trying)
+            if producer.partition_counts.get(topic.name) != topic.partitions:
+                await producer.prefetch_metadata(topic.name, topic.partitions, deadline)
+            elif not (self._ordering and await self._wait_for_earlier(messages, topic, producer, deadline)):
+                break
+        read_timestamps = messages.timestamps is not None and limits.stamps_records is not False
+        send = producer.send(messages, deadline, read_timestamps=read_timestamps)
+        if queued is not None:
+            send.ordered = self._ordering = True
+            producer.ordered_topics.add(topic.name)
+            queued()
+        was_alone = not self._sending
+        self._sending += 1
+        try:
+            await send.done
+        finally:
+            self._sending -= 1
+        if not self._sending:
+            self._ordering = False
+            self._crowded &= not was_alone
+        if not send.errors and not send.waiting:
+            return Receipt(send.partitions, send.offsets, {}, send.timestamps)
+        receipt, errors = send.delivery()
+        producers.forget(topic.name)  # whatever went wrong, what we knew of the topic may be stale
+        # What was purged for another send's sake may go again, unless later sends were to follow it.
+        purged = NEVER_SENT if queued is None and monotonic() < deadline else None
+        if all(error is purged or error.code() in BATCH_REFUSED for error in errors.values()):
+            await self._isolated.resend(messages, topic, receipt, deadline)
+        return receipt
 
     async def send_atomic(self, batches: list[Messages]) -> list[Receipt]:
         deadline = monotonic() + self._timeout
@@ -95,53 +145,6 @@ class KafkaBroker:
             task.cancel()
         self._producers.close()
 
-    async def _send(self, messages: Messages, queued: Callable[[], None] | None, deadline: float) -> Receipt:
-        topic, may_be_rejected = await self._validate(messages, deadline)
-        if topic.outages:
-            try:
-                messages = await self._router.place(messages, topic, deadline)
-            except Unavailable:
-                down = self._router.undeliverable(messages, topic) if messages.independent else {}
-                if not 0 < len(down) < len(messages.values):
-                    raise
-                return await self._send_all_but(down, messages, topic, queued, deadline)
-        if may_be_rejected and (receipt := await self._send_if_at_risk(messages, topic, deadline)):
-            return receipt
-        limits, producers = topic.limits, self._producers
-        if self._sending:
-            self._crowded = True
-        keeps_trying = messages.keep_trying_for > 0
-        express = not (self._crowded or queued or keeps_trying) and (
-            len(messages.values) <= EXPRESS_RECORDS and limits.batch_bytes == producers.largest_batch
-        )
-        while True:  # a producer can be retired while we wait for it
-            producer = producers.shared(limits.batch_bytes, express=express, keeps_trying=keeps_trying)
-            if producer.partition_counts.get(topic.name) != topic.partitions:
-                await producer.prefetch_metadata(topic.name, topic.partitions, deadline)
-            elif not (self._ordering and await self._wait_for_earlier(messages, topic, producer, deadline)):
-                break
-        read_timestamps = limits.stamps_records is not False and bool(messages.timestamps)
-        send = producer.send(messages, deadline, read_timestamps=read_timestamps)
-        if queued is not None:
-            send.ordered = self._ordering = True
-            producer.ordered_topics.add(topic.name)
-            queued()
-        was_alone = not self._sending
-        self._sending += 1
-        try:
-            await send.done
-        finally:
-            self._sending -= 1
-        if not self._sending:
-            self._ordering = False
-            self._crowded &= not was_alone
-        receipt, errors = send.delivery()
-        if errors:
-            self._producers.forget(topic.name)  # whatever went wrong, what we knew of the topic may be stale
-            if all(error.code() in BATCH_REFUSED for error in errors.values()):
-                await self._isolated.resend(messages, topic, receipt, deadline)
-        return receipt
-
     async def _send_all_but(
         self,
         down: dict[int, int],
@@ -158,7 +161,7 @@ class KafkaBroker:
             receipt.partitions[index], receipt.failures[index] = partition, failures[partition]
         rest = [index for index in range(len(messages.values)) if index not in down]
         try:
-            absorb(receipt, rest, await self._send(messages.only(rest), queued, deadline))
+            absorb(receipt, rest, await self.send(messages.only(rest), queued, deadline))
         except RefusedRecord as error:  # the topic's settings changed while we waited
             raise error.but(index=rest[error.index]) from None
         return receipt
@@ -185,13 +188,11 @@ class KafkaBroker:
     ) -> bool:
         """Ordered sends that another producer holds must not be overtaken. False if there was no wait."""
         waited = False
-        for producer in [
-            each for each in self._producers.open if each is not ours and topic.name in each.ordered_topics
-        ]:
-            for earlier in [
-                each for each in producer.sends if each.ordered and each.messages.topic == topic.name
-            ]:
-                while not earlier.done.done():
+        for producer in self._producers.open[:]:
+            if producer is ours or topic.name not in producer.ordered_topics:
+                continue
+            for earlier in list(producer.sends):
+                while earlier.ordered and earlier.messages.topic == topic.name and not earlier.done.done():
                     if producer.is_stalled(earlier):
                         theirs = self._router.waited_on(earlier, topic)
                         if theirs.isdisjoint(self._router.partitions(messages, topic)):
@@ -220,14 +221,6 @@ class KafkaBroker:
         self._producers.tick()
         self._isolated.pool.tick()
         self._transactions.pool.tick()
-        for name in {
-            send.messages.topic
-            for each in self._producers.open
-            for send in each.stalled_sends()
-            if not send.done.done()
-        }:
-            if topic := self.metadata.trusted.get(name):
-                self.metadata.recheck_partitions(topic)
 
 
 def _check_partitions(partitions: list[int | None], count: int) -> None:

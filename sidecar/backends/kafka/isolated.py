@@ -36,7 +36,7 @@ class IsolatedSender:
         self._metadata = metadata
 
     async def resend(self, messages: Messages, topic: Topic, receipt: Receipt, deadline: float) -> None:
-        """For records that were rejected in a batch that they shared with other requests."""
+        """For records that were rejected or purged along with other requests' records."""
         topic.limits.distrust()
         rejected = sorted(receipt.failures)
         metrics.records_resent[()] += len(rejected)

@@ -12,12 +12,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, ThrottleEvent
-from confluent_kafka.admin import (
-    AdminClient,
-    ClusterMetadata,
-    ConfigResource,
-    ResourceType,
-)
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, ResourceType
 
 from sidecar import metrics
 from sidecar.backends.kafka.limits import TopicLimits
@@ -106,7 +101,7 @@ class TopicMetadata:
                 self._lookups.start(name, partial(self._look_up, name))
             elif now - topic.checked_at > FORGET_AFTER:
                 del self.known[name]
-        if self._missing_topics * (now - self._first_missing_at - 1) > _MISSING_TOPIC_SECONDS:
+        if self._missing_topics * (now - self._first_missing_at) > _MISSING_TOPIC_SECONDS:
             with suppress(KafkaException):  # short of file descriptors, perhaps, and the old one still works
                 last_reference, self._admin = [self._admin], self._open_admin()
                 self._missing_topics, self._first_missing_at = 0, inf

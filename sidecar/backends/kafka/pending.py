@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError
+from msgspec import Struct
 from msgspec.structs import replace
 
 from sidecar.backends.kafka.failures import UNREPORTED, failure_for
@@ -16,50 +17,42 @@ class Delivery(NamedTuple):
     errors: dict[int, KafkaError]  # what is behind the receipt's failures
 
 
-class PendingSend:
-    """Collects delivery reports in any order. `done` resolves at the last, or else at the deadline."""
+class PendingSend(Struct, eq=False):
+    """Collects delivery reports in any order."""
 
-    # Most sends keep these as they are.
-    ordered = False  # whether later sends must not overtake it
-    throttling = ""  # for the errors of a send that ran out of time under a quota
+    messages: Messages
+    deadline: float
+    queued_at: float
+    done: asyncio.Future[None]  # at the last report, or else at the deadline
+    waiting: int  # for so many reports
+    partitions: list[int]
+    offsets: list[int]
+    errors: dict[int, KafkaError]
     timestamps: list[int] | None = None
+    ordered: bool = False  # whether later sends must not overtake it
+    throttling: str = ""  # for the errors of a send that ran out of time under a quota
     stalled_partitions: set[int | None] | None = None
-    _eventual: asyncio.Future[Receipt] | None = None
-    _finished = False
-
-    def __init__(self, messages: Messages, deadline: float, done: asyncio.Future[None]) -> None:
-        self.messages = messages
-        self.waiting = len(messages.values)
-        self.partitions = [-1] * self.waiting
-        self.offsets = [-1] * self.waiting
-        self.errors: dict[int, KafkaError] = {}
-        self.deadline = deadline
-        self.queued_at = 0.0
-        self.done = done
+    eventual: asyncio.Future[Receipt] | None = None
+    finished: bool = False
 
     @property
     def give_up_at(self) -> float:
         return self.deadline + self.messages.keep_trying_for
 
-    def stop_waiting(self) -> None:
-        if not self.done.done():
-            self.done.set_result(None)
-
     def finish(self) -> None:
         """No more reports are expected."""
-        self._finished = True
-        self.stop_waiting()
-        if self._eventual is not None and not self._eventual.done():
-            self._eventual.set_result(self.delivery().receipt)
+        self.finished = True
+        if not self.done.done():
+            self.done.set_result(None)
+        elif self.eventual is not None and not self.eventual.done():
+            self.eventual.set_result(self.delivery().receipt)
 
     def unreported(self) -> list[int]:
         return [i for i, offset in enumerate(self.offsets) if offset == -1 and i not in self.errors]
 
     def delivery(self) -> Delivery:
         """As things stand. Later reports do not change it."""
-        if not self.waiting and not self.errors:
-            return Delivery(Receipt(self.partitions, self.offsets, {}, self.timestamps), self.errors)
-        errors = dict.fromkeys(self.unreported(), UNREPORTED) | self.errors
+        errors = dict.fromkeys(self.unreported() if self.waiting else (), UNREPORTED) | self.errors
         failures = {
             index: failure_for(self.messages.topic, errors[index], self.throttling)
             for index in sorted(errors)
@@ -67,8 +60,8 @@ class PendingSend:
         receipt = Receipt(
             self.partitions[:], self.offsets[:], failures, self.timestamps and self.timestamps[:]
         )
-        if not self._finished:
-            receipt.eventual = self._eventual = self.done.get_loop().create_future()
+        if not self.finished:
+            receipt.eventual = self.eventual = self.done.get_loop().create_future()
         return Delivery(receipt, errors)
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Message, cimpl
 
 from sidecar.backends.kafka.failures import (
+    BATCH_REFUSED,
     NEVER_SENT,
     PERHAPS_TWICE,
     PRESUMED,
@@ -30,6 +31,7 @@ T = TypeVar("T")
 STALLED_AFTER = 0.5  # seconds past the linger without a report
 _PURGE_GRACE = 0.5  # seconds for a retired producer's records on healthy partitions
 _REPORT_GRACE = 1.0  # seconds for the reports of a purge, which a failed producer can lose
+_FEW_RECORDS = 16
 
 _ANY_PARTITION = repeat(-1)
 _NOW = repeat(0)
@@ -52,14 +54,15 @@ class Producer:
         self._prefetches: SingleFlight[bool] = SingleFlight()
         self._threads = ThreadPoolExecutor(2, "kafka-producer")
         self._retired_at = self._purged_at = self._give_up_at = inf
-        self._renumbered_at = self._refused_at = -inf
+        self._renumbered_at = self._refused_at = self._prefetched_at = -inf
         self.client = cimpl.Producer(
             properties | {"error_cb": metadata.note_error, "throttle_cb": metadata.note_throttle}
         )
         self._stalled_after = STALLED_AFTER + float(properties["linger.ms"]) / 1000
-        # No record is retried sooner: librdkafka's jitter is a fifth. An abort hides all attempts.
+        # No record is retried sooner: librdkafka's jitter is a fifth.
         backoff_ms = min(int(properties["retry.backoff.ms"]), int(properties["retry.backoff.max.ms"]))
-        self._first_retry = inf if "transactional.id" in properties else 0.8 * backoff_ms / 1000
+        self._first_retry = 0.8 * backoff_ms / 1000
+        self._transactional = "transactional.id" in properties
         self._inspector = ReportInspector(self.client)
         self._wakeup = Wakeup(self.client, self._poll)
 
@@ -86,17 +89,17 @@ class Producer:
 
         answered = await self._metadata.before(deadline, self._prefetches.run(topic, prefetch))
         if answered:
-            self.partition_counts[topic] = partitions
+            self.partition_counts[topic], self._prefetched_at = partitions, monotonic()
         elif not self.retired:
             raise self._metadata.unreachable()
 
     def send(self, messages: Messages, deadline: float, *, read_timestamps: bool = False) -> PendingSend:
-        send = PendingSend(messages, deadline, self._loop.create_future())
         if not self._unqueued:
             # What one turn of the loop encodes leaves together, in fewer and so cheaper Kafka requests.
             self._loop.call_soon(self._queue_all)
             self.used_at = monotonic()
-        send.queued_at = self.used_at
+        size, done = len(messages.values), self._loop.create_future()
+        send = PendingSend(messages, deadline, self.used_at, done, size, [-1] * size, [-1] * size, {})
         self._unqueued.append((send, read_timestamps))
         self.sends[send] = None
         return send
@@ -121,8 +124,8 @@ class Producer:
         for send in self.sends:
             if purging or now >= send.deadline:
                 send.throttling = self._metadata.throttling()
-            if send.deadline <= now < send.give_up_at:
-                send.stop_waiting()
+            if send.deadline <= now < send.give_up_at and not send.done.done():
+                send.done.set_result(None)
         if purging:
             self._purged_at = min(self._purged_at, now)
             self.client.purge(blocking=False)
@@ -161,7 +164,6 @@ class Producer:
 
     def _produce(self, send: PendingSend, read_timestamps: bool) -> None:
         messages, partitions, offsets = send.messages, send.partitions, send.offsets
-        queued_at = send.queued_at
 
         def report(index: int, error: KafkaError | None, message: Any) -> None:
             partitions[index] = message.partition()
@@ -169,7 +171,7 @@ class Producer:
                 offsets[index] = offset
                 if read_timestamps:
                     _note_timestamp(send, index, message)
-                if self._renumbered_at > queued_at and self._attempts(send).unanswered:
+                if self._renumbered_at > send.queued_at and self._attempts(send, answered=True).unanswered:
                     offsets[index], send.errors[index] = -1, PERHAPS_TWICE
             else:
                 if partitions[index] is None:
@@ -206,9 +208,7 @@ class Producer:
                 self._finish(send)
 
     def _poll(self) -> None:
-        # Only a record that has waited out a backoff can have been retried, so prompt reports cost no more.
-        oldest = next(iter(self.sends), None)
-        inspect = oldest is not None and monotonic() - oldest.queued_at > 0.6 * self._first_retry
+        inspect = self._worth_inspecting()
         if inspect != self._inspector.enabled:
             self._inspector.enable(inspect)
         renumbered_at = self._renumbered_at
@@ -223,18 +223,33 @@ class Producer:
         if self._renumbered_at != renumbered_at and self.stalled_sends():
             self.retire()
             self._give_up_at = monotonic()
+            self.client.purge(in_flight=False, blocking=False)
 
-    def _attempts(self, send: PendingSend) -> Attempts:
+    def _worth_inspecting(self) -> bool:
+        """Not the prompt reports of a busy producer, which is where the cost would show."""
+        if not self.sends or self._transactional:
+            return False
+        oldest = next(iter(self.sends))
+        return (
+            monotonic() - oldest.queued_at > 0.6 * self._first_retry
+            or oldest.queued_at < self._prefetched_at + 1  # a new topic, or one that has just failed
+            or (len(self.sends) == 1 and oldest.waiting <= _FEW_RECORDS)
+            or self.retired
+        )
+
+    def _attempts(self, send: PendingSend, *, answered: bool) -> Attempts:
+        """`answered`: whether the report is known to be the broker's answer to an attempt."""
         if attempts := self._inspector.attempts():
             return attempts
-        if self._first_retry < inf:
-            self._inspector.enable(True)
-        possible = monotonic() - send.queued_at >= self._first_retry
+        if self._transactional:  # an abort hides every attempt
+            return Attempts(requeued=False, unanswered=False)
+        self._inspector.enable(True)
+        possible = not answered or monotonic() - send.queued_at >= self._first_retry
         return Attempts(requeued=possible, unanswered=possible)
 
     def _interpret(self, send: PendingSend, error: KafkaError) -> KafkaError:
         """A report describes only the last attempt, and an earlier one may have been stored."""
-        attempts = self._attempts(send)
+        attempts = self._attempts(send, answered=error.code() in BATCH_REFUSED)
         if error.code() in PURGED:
             never_sent = error.code() == KafkaError._PURGE_QUEUE and not attempts.requeued
             return NEVER_SENT if never_sent else error

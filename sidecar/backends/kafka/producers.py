@@ -8,10 +8,11 @@ from confluent_kafka import KafkaException
 
 from sidecar.backends.kafka.metadata import TopicMetadata
 from sidecar.backends.kafka.producer import Producer
+from sidecar.backends.kafka.routing import Router
 from sidecar.errors import ConfigError, Unavailable
 
 MAX_PRODUCERS = 32
-_MAX_RETRYING = 3  # shared producers that are retired, but still try to deliver overdue records
+_MAX_SET_ASIDE = 3  # shared producers that take no more sends, and keep trying with their stuck records
 _IDLE_SECONDS = 300.0
 _MEDIUM_BATCH = 64 * 1024
 # When a record times out, librdkafka renumbers the others, and so writes again those that the broker holds
@@ -20,10 +21,11 @@ NEVER_TIMES_OUT = {"message.timeout.ms": 0}
 
 
 class Producers:
-    def __init__(self, properties: dict[str, Any], metadata: TopicMetadata) -> None:
+    def __init__(self, properties: dict[str, Any], router: Router, metadata: TopicMetadata) -> None:
         self.open: list[Producer] = []
         self.largest_batch = min(int(properties["batch.size"]), int(properties["message.max.bytes"]))
         self._properties = properties
+        self._router = router
         self._metadata = metadata
         self._shared: dict[tuple[int, bool, bool], Producer] = {}
         self._closing: set[asyncio.Future[None]] = set()
@@ -36,7 +38,7 @@ class Producers:
         except Unavailable as error:
             raise ConfigError(f"kafka.properties: {error.problem}") from None
 
-    def shared(self, batch_bytes: int, *, express: bool = False, keeps_trying: bool = False) -> Producer:
+    def shared(self, batch_bytes: int, express: bool = False, keeps_trying: bool = False) -> Producer:
         """librdkafka has one batch size for all of a producer's topics, so topics fall into three classes.
 
         Sends that keep trying have their own producers, which other sends' timeouts do not purge.
@@ -88,10 +90,11 @@ class Producers:
                 producer.enforce_deadlines()
             elif now - producer.used_at > _IDLE_SECONDS and not (producer.leased or producer in permanent):
                 producer.retire()
-        # Overdue records are best left alone with their producer: another's refusal would renumber them.
-        for producer in self._shared.values():
-            overdue = any(send.deadline <= now for send in producer.stalled_sends())
-            if overdue and sum(each.retired and not each.leased for each in self.open) < _MAX_RETRYING:
+        for producer in self.open:
+            # Stuck records are best left alone: their retries hold up a connection, and another's refusal
+            # would renumber them.
+            stuck = self._is_stuck(producer, now) and not producer.leased
+            if stuck and sum(each.retired and not each.leased for each in self.open) < _MAX_SET_ASIDE:
                 producer.retire()
         self._close_finished()
 
@@ -99,6 +102,18 @@ class Producers:
         self._closed = True
         while self.open:
             self.open.pop().close()
+
+    def _is_stuck(self, producer: Producer, now: float) -> bool:
+        """Whether a send is overdue, or waits on a partition that is down. Has slow topics looked at."""
+        stuck = False
+        for send in producer.stalled_sends():
+            if send.deadline <= now:
+                stuck = True
+            elif topic := self._metadata.trusted.get(send.messages.topic):
+                self._metadata.recheck_partitions(topic)
+                if topic.outages and not self._router.waited_on(send, topic).isdisjoint(topic.outages):
+                    stuck = True
+        return stuck
 
     def _close_finished(self) -> None:
         for producer in [each for each in self.open if each.retired and not each.sends and not each.leased]:

@@ -82,6 +82,8 @@ class Transactions:
         for topic in topics:
             await producer.prefetch_metadata(topic.name, topic.partitions, deadline)
         error = None if reused else await self._call(producer, "init_transactions", deadline)
+        if producer.closed:
+            raise Unavailable("the sidecar is stopping")
         if error is None:
             try:
                 producer.client.begin_transaction()
@@ -114,7 +116,7 @@ class Transactions:
         deliveries = [send.delivery() for send in sends]
         if any(delivery.errors for delivery in deliveries):
             # Never committed, so the answer is the same whether or not the abort gets through.
-            if any(list(map(_shrink_batches, batches, topics, deliveries))):
+            if sum(map(_shrink_batches, batches, topics, deliveries)):
                 return [], self._abort(producer)
             aborted = Failure(Cause.UNAVAILABLE, sentence((), _ABORTED, self._metadata.throttling()))
             return [

@@ -14,6 +14,7 @@ from sidecar.process import tune_for_serving
 from sidecar.schemas.cache import SchemaCache
 from sidecar.schemas.folder import SchemaFolder
 from sidecar.serializers import folder_check
+from sidecar.state.opening import State
 from sidecar.web.access import Access
 from sidecar.web.routes import management_routes, produce_routes
 from sidecar.web.server import Listener
@@ -40,6 +41,10 @@ async def running(backend: Backend, folder: SchemaFolder) -> AsyncIterator[tuple
     settings, broker = backend.settings, backend.broker
     stop_waiting_for_logs()
     async with AsyncExitStack() as parts:
+        state = State(settings)
+        parts.push_async_callback(state.close)
+        await state.open()
+        after_broker = await parts.enter_async_context(AsyncExitStack())
         await broker.start()
         parts.push_async_callback(broker.close)
         access = Access(settings, backend.names)
@@ -51,7 +56,8 @@ async def running(backend: Backend, folder: SchemaFolder) -> AsyncIterator[tuple
             parts.push_async_callback(registry.close)
             await folder_check.require_agreement(folder, registry)
         cache = SchemaCache(registry, folder, settings.limits.max_cached_schemas)
-        pipeline = Pipeline(backend, cache, access.allow_batches)
+        pipeline = Pipeline(backend, cache, access.allow_batches, state)
+        after_broker.push_async_callback(pipeline.idempotency.close)
 
         listener = Listener(produce_routes(settings, pipeline, access), access, pipeline.capacity)
         parts.push_async_callback(listener.stop)

@@ -8,6 +8,8 @@ MIB = 1024 * 1024
 class IdempotencySettings(Section, frozen=True):
     max_age: Seconds = 3_600
     max_bytes: Count = 16 * MIB
+    max_disk_bytes: Count = 2048 * MIB
+    redis_url: str | None = None
 
 
 class SpoolSettings(Section, frozen=True):

@@ -5,6 +5,7 @@ The 48-bit time is exactly 8 characters, so the 14 random ones are made ahead, i
 
 import os
 from base64 import urlsafe_b64encode
+from binascii import b2a_base64
 from time import time_ns
 
 from sidecar.core import CORRELATION_HEADER, TRACEABILITY_HEADER, Batch, Headers
@@ -13,6 +14,9 @@ HEADER_BYTES = len(CORRELATION_HEADER) + 22
 
 _VERSION = bytes(0x70 | byte & 0x0F for byte in range(256))
 _VARIANT = bytes(0x80 | byte & 0x3F for byte in range(256))
+_RANDOM_BITS = 0x0FFF_3FFF_FFFF_FFFF_FFFF
+_VERSION_AND_VARIANT = 0x7000_8000_0000_0000_0000
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 _tails: list[bytes] = []
 _head = b""
@@ -43,6 +47,15 @@ def fresh_headers(count: int) -> list[Headers]:
     headers: list[Headers] = [[(CORRELATION_HEADER, head + tail)] for tail in _tails[-count:]]
     del _tails[-count:]
     return headers
+
+
+def derived_headers(seed: bytes, time_ms: int, start: int, count: int) -> list[Headers]:
+    """The same for the same arguments. `seed` is a hash, and `start` a place in the request."""
+    first = time_ms << 80 | int.from_bytes(seed) & _RANDOM_BITS | _VERSION_AND_VARIANT
+    return [
+        [(CORRELATION_HEADER, b2a_base64((first ^ index).to_bytes(16)).translate(_URL_SAFE, b"=\n"))]
+        for index in range(start, start + count)
+    ]
 
 
 def _random_tails(count: int) -> list[bytes]:

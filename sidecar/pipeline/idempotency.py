@@ -1,81 +1,183 @@
-"""What earlier attempts with an Idempotency-Key wrote, so that a retry does not write it again."""
+"""What earlier attempts with an Idempotency-Key wrote, so that a retry does not write it again.
+
+A key's entry says `sending` before the broker is given a record, and what became of the records before the
+caller is told. An entry that is left as `sending` is that of a process that died, and is never sent again.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from hashlib import blake2s
+from time import monotonic, time
 
-from cachetools import TTLCache
-from msgspec import Struct
+from msgspec.structs import replace
 
 from sidecar import metrics
-from sidecar.config import IdempotencySettings
-from sidecar.core import Outcome, Receipt, Reply
-from sidecar.errors import Cause, Refused, SidecarError
-from sidecar.pipeline.request import Request
+from sidecar.core import Failure, Outcome, Receipt, Reply
+from sidecar.errors import Cause, Refused, SidecarError, Unavailable
+from sidecar.pipeline.correlation import add_ids, derived_headers
+from sidecar.pipeline.request import Claim, Request
+from sidecar.pipeline.unresolved import eventuals, resolve
+from sidecar.state.keys import NO_ENTRY, Entry, KeyStore, StoredReceipt, unpack_entry
+from sidecar.tasks import spawn
 
-_Key = tuple[str, str]  # the caller, and the key that it chose
-_ENTRY_BYTES = 700
-_FAILED_RECORD_BYTES = 150
+_POLL_SECONDS = 0.05  # between looks at another replica's attempt
+_ORPHANED = Failure(
+    Cause.OUTCOME_UNKNOWN,
+    "the sidecar that was sending this record has not said what became of it, and may have been killed; "
+    "it may or may not be written, and this Idempotency-Key never sends it again",
+)
 
 # Given the receipts of an earlier attempt, if any, sends what is still to be sent.
-Attempt = Callable[[list[Receipt] | None], Awaitable[list[Outcome]]]
+Attempt = Callable[[Request, list[Receipt] | None], Awaitable[list[Outcome]]]
 
 
-class _Entry(Struct):
-    digest: bytes
-    reply: Reply
-    receipts: list[Receipt] | None  # kept only while some record can still be resent
-
-    def size(self) -> int:
-        records = sum(len(receipt.offsets) for receipt in self.receipts or ())
-        return _ENTRY_BYTES + len(self.reply.body) + records * _FAILED_RECORD_BYTES
+class _Contested(Exception):
+    """Another replica claimed the key after we had looked at it."""
 
 
 class Idempotency:
-    def __init__(self, settings: IdempotencySettings) -> None:
-        self._entries: TTLCache[_Key, _Entry] = TTLCache(
-            settings.max_bytes,
-            settings.max_age,
-            getsizeof=lambda entry: min(entry.size(), settings.max_bytes),
-        )
-        self._running: dict[_Key, tuple[bytes, asyncio.Event]] = {}
-
-    def held_bytes(self) -> int:
-        return int(self._entries.currsize)
+    def __init__(self, store: KeyStore, delivery_timeout: float, max_age: float) -> None:
+        self.store = store
+        self._timeout = delivery_timeout
+        self._max_age = max_age
+        self._claims: dict[bytes, Claim] = {}
+        self._resolving: set[asyncio.Task[None]] = set()
 
     async def run(self, request: Request, attempt: Attempt) -> Reply:
         assert request.key is not None
-        key, digest = (request.caller.name, request.key.text), request.key.digest
-        while key in self._running:
-            running_digest, finished = self._running[key]
-            _refuse_if_different(digest, running_digest)
-            await finished.wait()
-        entry = self._entries.get(key)
-        if entry is not None:
-            _refuse_if_different(digest, entry.digest)
-            metrics.idempotent_replays[()] += 1
-            if entry.receipts is None:
-                return entry.reply
-        finished = asyncio.Event()
-        self._running[key] = digest, finished
+        name, digest = request.caller.name, request.key.digest[:16]
+        text = f"{len(name)}:{name}{request.key.text}"
+        key = blake2s(text.encode(errors="surrogatepass")).digest()[:16]
+        if key in self._claims and (interim := await self._wait_for_own(key, digest)):
+            return interim
+        claim = self._claims[key] = Claim(key, Entry(digest, int(time() * 1000)))
         try:
-            outcomes = await attempt(entry.receipts if entry else None)
-        except SidecarError:
-            if entry is None:
+            found = await self.store.find(key)
+            claim.replaces = (found,)
+            if found and (reply := await self._replay(request, claim, found)):
+                return reply
+            entry, start = claim.entry, 0
+            for batch in request.batches:
+                if batch.needs_ids:
+                    add_ids(batch, derived_headers(key, entry.first_seen_ms, start, len(batch.values)))
+                start += len(batch.values)
+            request.claims = (claim,)
+            earlier = [stored.receipt() for stored in entry.receipts] if entry.receipts else None
+            try:
+                outcomes = await attempt(request, earlier)
+            except _Contested:
+                if reply := await self._replay(request, claim, await self.store.find(key), resend=False):
+                    return reply
+                raise Unavailable("another replica's attempt with this Idempotency-Key failed") from None
+            except SidecarError:
+                if claim.marked or not found:  # the next attempt needs the time, for its correlation ids
+                    await self.store.settle(claim.change(entry))
+                if entry.status:
+                    return entry.reply()  # the error would say that nothing was written
                 raise
-            return entry.reply  # the error would say that nothing was written
+            if claim.stored:
+                return claim.stored
+            reply = request.reply(outcomes)
+            entry = _entry_after(claim, outcomes, reply)
+            if entry.receipts and eventuals(outcomes):
+                entry.busy_until = time() + self._max_age
+                claim.interim = reply
+                request.reservation.share()
+                self._resolving.add(task := spawn(self._resolve(request, claim, outcomes)))
+                task.add_done_callback(self._resolving.discard)
+            await self.store.settle(claim.change(entry))
+            return reply
         finally:
-            del self._running[key]
-            finished.set()
-        reply, receipts = (
-            request.reply(outcomes),
-            [outcome.receipt for outcome in outcomes if outcome.receipt],
-        )
-        unwritten = sum(len(receipt.unwritten()) for receipt in receipts)
-        if not unwritten:
-            self._entries[key] = _Entry(digest, reply, None)
-        elif unwritten < sum(len(receipt.offsets) for receipt in receipts):
-            self._entries[key] = _Entry(digest, reply, receipts)
-        return reply
+            if claim.interim is None:
+                del self._claims[key]
+            claim.wake()
+
+    async def mark_sending(self, claims: Sequence[Claim]) -> None:
+        """Must return before the broker is given any of their records."""
+        changes = []
+        for claim in claims:
+            entry = replace(claim.entry, sending=True)
+            if self.store.shared:
+                entry.busy_until, entry.attempt = time() + 2 * self._timeout, os.urandom(8)
+            claim.marked = True
+            changes.append(claim.change(entry))
+        if not await self.store.claim(changes):
+            raise _Contested
+
+    async def close(self) -> None:
+        """After the broker, whose closing ends all tries."""
+        if self._resolving:
+            await asyncio.wait(self._resolving, timeout=5)
+
+    async def _wait_for_own(self, key: bytes, digest: bytes) -> Reply | None:
+        """Until no attempt of this process has the key. Gives its 504 if that is not resolved in time."""
+        deadline = monotonic() + self._timeout
+        while other := self._claims.get(key):
+            _refuse_if_different(digest, other.entry.digest)
+            if other.interim and monotonic() >= deadline:
+                metrics.idempotent_replays[()] += 1
+                return other.interim
+            other.changed = other.changed or asyncio.Event()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(deadline - monotonic() if other.interim else None):
+                    await other.changed.wait()
+        return None
+
+    async def _replay(
+        self, request: Request, claim: Claim, found: bytes, *, resend: bool = True
+    ) -> Reply | None:
+        """The answer that the stored entry gives. With none, the claim is made ready for an attempt."""
+        digest, deadline = claim.entry.digest, monotonic() + self._timeout
+        while found != NO_ENTRY:
+            entry = unpack_entry(found)
+            if not entry.status and not entry.sending:  # nothing is written, so the body may be mended
+                claim.entry.first_seen_ms = entry.first_seen_ms
+                break
+            _refuse_if_different(digest, entry.digest)
+            busy = self.store.shared and time() < entry.busy_until
+            if busy and monotonic() < deadline:
+                await asyncio.sleep(_POLL_SECONDS)
+                found = await self.store.find(claim.key)
+                continue
+            metrics.idempotent_replays[()] += 1
+            receipts = [stored.receipt() for stored in entry.receipts or ()]
+            if entry.sending:
+                return _orphaned(request, receipts)
+            if busy or not resend or not any(receipt.unwritten() for receipt in receipts):
+                return entry.reply()
+            claim.entry = entry
+            break
+        claim.replaces = (found,)
+        return None
+
+    async def _resolve(self, request: Request, claim: Claim, outcomes: list[Outcome]) -> None:
+        try:
+            await resolve(outcomes)
+            await self.store.settle(claim.change(_entry_after(claim, outcomes, request.reply(outcomes))))
+        finally:
+            request.reservation.release()
+            del self._claims[claim.key]
+            claim.wake()
+
+
+def _entry_after(claim: Claim, outcomes: list[Outcome], reply: Reply) -> Entry:
+    entry = claim.answered(reply)
+    for outcome in outcomes:
+        if outcome.receipt and outcome.receipt.failures:
+            receipts = [outcome.receipt for outcome in outcomes if outcome.receipt]
+            if all(len(receipt.unwritten()) == len(receipt.offsets) for receipt in receipts):
+                return Entry(entry.digest, entry.first_seen_ms)
+            entry.receipts = list(map(StoredReceipt.of, receipts))
+            break
+    return entry
+
+
+def _orphaned(request: Request, earlier: list[Receipt]) -> Reply:
+    for receipt in earlier:
+        receipt.failures = dict.fromkeys(receipt.failures, _ORPHANED)
+    return request.reply_from(earlier or request.failed(_ORPHANED))
 
 
 def _refuse_if_different(digest: bytes, first: bytes) -> None:

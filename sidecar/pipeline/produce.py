@@ -1,12 +1,13 @@
 """A request's way from its batches to its reply: authorise, reserve, encode, check and send."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
 
 from sidecar.backends import Backend
-from sidecar.core import NULL, Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, Stage
+from sidecar.core import NULL, Batch, Caller, Failure, Headers, Outcome, Receipt, Reply
 from sidecar.errors import OUTAGES, RefusedRecord, SidecarError
 from sidecar.pipeline import singles
 from sidecar.pipeline.audit import Audit
@@ -16,10 +17,12 @@ from sidecar.pipeline.dead_letters import Diversion, send_diverted
 from sidecar.pipeline.encode import MAX_ERRORS, Encoder, Encoding
 from sidecar.pipeline.idempotency import Idempotency
 from sidecar.pipeline.observers import Observers
-from sidecar.pipeline.request import INDEPENDENT, PLAIN, Request
+from sidecar.pipeline.request import INDEPENDENT, PLAIN, Claim, Request, blank
 from sidecar.pipeline.send import Sender
+from sidecar.pipeline.unresolved import eventuals
 from sidecar.schemas.cache import SchemaCache
 from sidecar.serializers.writers import Writers
+from sidecar.state.opening import State
 
 # What Python's objects take for each, from parsing to the reply.
 RECORD_BYTES = 450
@@ -28,7 +31,11 @@ HEADER_BYTES = 130
 
 class Pipeline:
     def __init__(
-        self, backend: Backend, cache: SchemaCache, authorise: Callable[[Caller, list[Batch]], None]
+        self,
+        backend: Backend,
+        cache: SchemaCache,
+        authorise: Callable[[Caller, list[Batch]], None],
+        state: State,
     ) -> None:
         settings, limits = backend.settings, backend.settings.limits
         self.cache = cache
@@ -44,10 +51,14 @@ class Pipeline:
         self._timeout = backend.delivery_timeout
         self._encoder = Encoder(settings, self.writers, broker)
         self._sender = Sender(broker, backend.names, self.observers.sent, self.writers.flush)
-        self._idempotency = Idempotency(settings.idempotency)
-        self.capacity.caches.append(self._idempotency.held_bytes)
+        self.idempotency = Idempotency(state.keys, self._timeout, settings.idempotency.max_age)
+        self.capacity.caches.append(state.held_bytes)
         together = min(singles.MAX_TOGETHER, limits.max_records_in_flight or singles.MAX_TOGETHER)
         self._singles = singles.Singles(self._deliver_singles, together)
+
+    async def require_topic(self, name: str) -> None:
+        """Raises unless records for it can be taken now."""
+        await self.broker.require_topic(name)
 
     async def produce(self, request: Request) -> Reply:
         """Raises only if this attempt wrote nothing."""
@@ -61,16 +72,12 @@ class Pipeline:
         try:
             if request.key is None:
                 return request.reply(await self._attempt(request))
-            return await self._idempotency.run(request, partial(self._attempt, request))
+            return await self.idempotency.run(request, self._attempt)
         except SidecarError as error:
             if error.cause not in OUTAGES:
                 raise
             # Told record by record, as it is when the broker reports it.
-            failure = Failure(error.cause, error.message)
-            receipts = [Receipt.failed(len(batch.values), failure) for batch in batches]
-            return request.reply(
-                [Outcome(_blank(b), {}, r, Stage.WRITTEN) for b, r in zip(batches, receipts, strict=True)]
-            )
+            return request.reply_from(request.failed(Failure(error.cause, error.message)))
 
     def _attempt(self, request: Request, earlier: list[Receipt] | None = None) -> Awaitable[list[Outcome]]:
         batch = request.batches[0]
@@ -80,14 +87,17 @@ class Pipeline:
             and request.options is PLAIN
             and earlier is None
             and not batch.unreadable
+            # A key that another replica takes first must stop no other request.
+            and not (request.claims and self.idempotency.store.shared)
         ):
-            return self._singles.add(batch, request.caller)
+            return self._singles.add(batch, request.caller, request.claims)
         return self.deliver(request, earlier)
 
-    async def _deliver_singles(self, batch: Batch, caller: Caller) -> Outcome:
+    async def _deliver_singles(self, batch: Batch, caller: Caller, claims: list[Claim]) -> Outcome:
         reservation = Reservation(self.capacity)
+        request = Request([batch], caller, reservation, _no_reply, INDEPENDENT, claims=claims)
         try:
-            [outcome] = await self.deliver(Request([batch], caller, reservation, _no_reply, INDEPENDENT))
+            [outcome] = await self.deliver(request)
         finally:
             reservation.release()
         return outcome
@@ -103,6 +113,14 @@ class Pipeline:
             await request.turn()
         for outcome, receipt in zip(outcomes, earlier or (), strict=False):
             outcome.receipt = receipt
+        if request.claims:
+            await self.idempotency.mark_sending(request.claims)
+        if request.claims and not options.detached:  # so that a 504 resolves
+            for outcome in outcomes:
+                outcome.messages.keep_trying_for = self._settings.idempotency.max_age
+            for diversion in diversions:
+                for _, part in diversion.parts():
+                    part.messages.keep_trying_for = self._settings.idempotency.max_age
         send = partial(self._send, request, deadline)
         if diversions:
             await send_diverted(
@@ -110,6 +128,9 @@ class Pipeline:
             )
         else:
             await send(outcomes, False)
+        if request.claims and (still_tried := eventuals(outcomes)):
+            request.reservation.share()
+            asyncio.gather(*still_tried).add_done_callback(lambda _: request.reservation.release())
         return outcomes
 
     def _send(
@@ -188,7 +209,7 @@ class Pipeline:
                 if not options.independent:
                     errors = errors or [error.but(batch=at if several else None)]
                     break
-                outcome = Outcome(_blank(batch), dict.fromkeys(range(len(batch.values)), error.but()))
+                outcome = Outcome(blank(batch), dict.fromkeys(range(len(batch.values)), error.but()))
             if len(errors) >= MAX_ERRORS:
                 break
             outcomes.append(outcome)
@@ -201,10 +222,6 @@ def _add_trace(batch: Batch, trace: Headers) -> None:
     before: list[Headers] = batch.headers or [[]] * len(batch.values)
     batch.headers = [own if "traceparent" in dict(own) else own + trace for own in before]
     batch.headers_size = None
-
-
-def _blank(batch: Batch) -> Messages:
-    return Messages(batch.topic, [None] * len(batch.values), [None] * len(batch.values))
 
 
 def _no_reply(outcomes: list[Outcome]) -> Reply:

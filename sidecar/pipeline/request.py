@@ -1,11 +1,13 @@
 """What the pipeline is asked to do."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
 
-from sidecar.core import Batch, Caller, Headers, Outcome, Reply
+from sidecar.core import Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, Stage
 from sidecar.pipeline.capacity import Reservation
+from sidecar.state.keys import Change, Entry, pack
 
 
 class Options(Struct, frozen=True, gc=False):
@@ -24,6 +26,32 @@ class IdempotencyKey(Struct, frozen=True, gc=False):
     digest: bytes  # of all that a retry must repeat
 
 
+class Claim(Struct, gc=False):
+    """This process's attempt with a key."""
+
+    key: bytes
+    entry: Entry  # as it was before the attempt
+    replaces: tuple[bytes, ...] = ()  # what the store held then, and all that the attempt has put there
+    marked: bool = False  # as `sending`
+    stored: Reply | None = None  # the reply, if it went to disk with spooled records
+    interim: Reply | None = None  # the 504, while its records are still being tried
+    changed: asyncio.Event | None = None  # made by the first to wait
+
+    def change(self, entry: Entry) -> Change:
+        change = Change(self.key, pack(entry), self.replaces)
+        self.replaces += (change.entry,)
+        return change
+
+    def answered(self, reply: Reply) -> Entry:
+        entry = self.entry
+        return Entry(entry.digest, entry.first_seen_ms, False, reply.status, reply.body, reply.content_type)
+
+    def wake(self) -> None:
+        if self.changed is not None:
+            self.changed.set()
+            self.changed = None
+
+
 class Request(Struct, gc=False):
     batches: list[Batch]
     caller: Caller
@@ -33,3 +61,16 @@ class Request(Struct, gc=False):
     trace: Headers | None = None  # for each record that has no trace context of its own
     key: IdempotencyKey | None = None
     turn: Callable[[], Awaitable[None]] | None = None  # awaited between encoding and sending
+    claims: Sequence[Claim] = ()  # on its key, or on those of the requests that it is made of
+
+    def failed(self, failure: Failure) -> list[Receipt]:
+        return [Receipt.failed(len(batch.values), failure) for batch in self.batches]
+
+    def reply_from(self, receipts: list[Receipt]) -> Reply:
+        """For records that were not encoded."""
+        pairs = zip(self.batches, receipts, strict=True)
+        return self.reply([Outcome(blank(batch), {}, receipt, Stage.WRITTEN) for batch, receipt in pairs])
+
+
+def blank(batch: Batch) -> Messages:
+    return Messages(batch.topic, [None] * len(batch.values), [None] * len(batch.values))

@@ -11,6 +11,7 @@ from sidecar.core import OVERTAKEN, Broker, Caller, Failure, Messages, Outcome, 
 from sidecar.errors import Cause, RefusedRecord, SidecarError, StaleSchema
 from sidecar.pipeline.capacity import Reservation
 from sidecar.pipeline.columns import joined, receipt_between
+from sidecar.pipeline.unresolved import mark_unresolved
 from sidecar.tasks import spawn
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class Sender:
         receipts = await self._broker.send_atomic([outcome.messages for outcome in outcomes])
         for outcome, receipt in zip(outcomes, receipts, strict=True):
             outcome.receipt, outcome.stage = receipt, Stage.WRITTEN
-            self._observe(outcome.messages, receipt, caller)
+            self._report(outcome.messages, receipt, caller)
 
     async def send_detached(self, outcome: Outcome, caller: Caller, reservation: Reservation) -> None:
         """Returns once the records are queued. What becomes of them shows only in metrics and the log."""
@@ -114,8 +115,20 @@ class Sender:
         except StaleSchema:
             self._forget_schemas()
             raise
-        self._observe(messages, receipt, caller)
+        self._report(messages, receipt, caller)
         return receipt
+
+    def _report(self, messages: Messages, receipt: Receipt, caller: Caller) -> None:
+        self._observe(messages, receipt, caller)
+        if receipt.eventual is not None:
+            spawn(self._report_later(messages, mark_unresolved(receipt), receipt.eventual, caller))
+
+    async def _report_later(
+        self, messages: Messages, unknown: list[int], eventual: asyncio.Future[Receipt], caller: Caller
+    ) -> None:
+        final = await asyncio.shield(eventual)
+        if written := [index for index in unknown if index not in final.failures]:
+            self._observe(messages.only(written), final.only(written), caller)
 
     async def _send_chain(self, chain: list[Outcome], caller: Caller, deadline: float) -> None:
         held_up: Failure | None = None

@@ -13,6 +13,7 @@ from sidecar.pipeline.request import Request
 from sidecar.schemas.cache import SchemaCache
 from sidecar.schemas.folder import SchemaFolder
 from sidecar.serializers.choice import Chooser
+from sidecar.state.opening import State
 
 
 class Broker:
@@ -53,15 +54,19 @@ class Registry:
         return self.answer
 
 
-def pipeline_over(broker=None, registry=None, folder=(), **settings):
+def pipeline_over(broker=None, registry=None, folder=(), delivery_timeout=15, **settings):
     backend = SimpleNamespace(
         settings=Settings(**settings),
         broker=broker or Broker(),
         names=KafkaNames(),
         chooser=Chooser,
-        delivery_timeout=15,
+        delivery_timeout=delivery_timeout,
     )
-    return Pipeline(backend, SchemaCache(registry, SchemaFolder(folder)), lambda caller, batches: None)
+    cache = SchemaCache(registry, SchemaFolder(folder))
+    state = State(backend.settings)
+    pipeline = Pipeline(backend, cache, lambda caller, batches: None, state)
+    pipeline.state = state
+    return pipeline
 
 
 def batch(*texts, topic="t", **ref):

@@ -1,0 +1,257 @@
+"""Keys in the state folder.
+
+Keys are random, so putting each in a B-tree as it came would rewrite a page for each. A commit therefore
+appends one row to a journal, whose id is the time in microseconds. Memory knows the rows of the latest keys,
+and those are added to the index many at a time. Methods that are not async run on the database's thread.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import msgspec
+
+from sidecar import metrics, tasks
+from sidecar.config import IdempotencySettings
+from sidecar.errors import Cause, Refused, Unavailable
+from sidecar.state.database import (
+    DISK_ERRORS,
+    FILE_NAME,
+    Database,
+    give_space_back,
+    scalar,
+    transaction,
+    used_bytes,
+)
+from sidecar.state.groups import Groups
+from sidecar.state.keys import NO_ENTRY, Change, pack
+
+log = logging.getLogger(__name__)
+
+_UNINDEXED_BYTES = 200  # of memory for each key, with its share of what indexing takes
+_UNWRITTEN_BYTES = 300  # beside the entry
+_INDEX_AT_BYTES = 8 * 1024 * 1024
+_INDEX_STEP = 2048  # keys
+_EXPIRY_STEP = 256  # rows
+_HASHES = 2**47  # SQLite stores such a number in six bytes
+_SWEEP_STEP = _HASHES // 256
+_DISK_FULL = "the keys on disk have reached idempotency.max_disk_bytes"
+
+_unpack_row = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
+
+
+def _hash(key: bytes) -> int:
+    return int.from_bytes(key[:6]) >> 1
+
+
+def _json(numbers: object) -> str:
+    """A list goes to SQLite as one value: each step of a statement would wait for the GIL."""
+    return msgspec.json.encode(numbers).decode()
+
+
+class LocalKeys:
+    shared = False
+
+    def __init__(self, database: Database, settings: IdempotencySettings) -> None:
+        self._database = database
+        self._settings = settings
+        self._finds = Groups[bytes, bytes](partial(database.run, self._find))
+        self._saves = Groups[list[Change], bool](partial(database.run, self._save))
+        self._upkeep: asyncio.Task[None] | None = None
+        self._unindexed: dict[bytes, int] = {}  # each key's latest row
+        self._unwritten: dict[bytes, tuple[int, bytes]] = {}  # with their times, the oldest first
+        self._unwritten_bytes = 0
+        self._last_written = 0
+        self._swept_until = 0
+        self._loaded = self._disk_full = False
+        self._problem = ""  # why the disk takes no keys
+        metrics.gauge(
+            "idempotency_keys_in_memory_only",
+            "Keys that the disk did not take, and that a restart would forget.",
+            lambda: len(self._unwritten),
+        )
+
+    def find(self, key: bytes) -> Awaitable[bytes]:
+        if self._upkeep is None:
+            self._upkeep = tasks.repeat(0.5, self.tidy)
+        return self._finds.add(key)
+
+    def claim(self, changes: list[Change]) -> Awaitable[bool]:
+        return self._saves.add(changes)
+
+    def settle(self, change: Change) -> Awaitable[object]:
+        return self._saves.add([change])
+
+    def held_bytes(self) -> int:
+        return len(self._unindexed) * _UNINDEXED_BYTES + self._unwritten_bytes
+
+    async def close(self) -> None:
+        if self._upkeep is not None:
+            self._upkeep.cancel()
+            await self._database.run(self._save, [])
+
+    async def tidy(self) -> None:
+        """In short steps, between which requests take their turns."""
+        run = self._database.run
+        with suppress(*DISK_ERRORS):  # saving reports them
+            while await run(self._expire):
+                pass
+            if len(self._unindexed) * _UNINDEXED_BYTES >= min(self._settings.max_bytes // 2, _INDEX_AT_BYTES):
+                steps = self._index()
+                while await run(next, steps, False):
+                    pass
+            while await self._database.query(give_space_back):
+                pass
+        if self._unwritten:
+            await run(self._save, [])
+
+    def require_disk(self) -> None:
+        """For a key that must not be kept in memory alone."""
+        if self._disk_full:
+            raise self._no_room(_DISK_FULL)
+
+    @contextmanager
+    def committing(self, entries: dict[bytes, bytes]) -> Iterator[None]:
+        """Commits the entries together with what the block writes."""
+        db = self._connection()
+        self._last_written = written = max(time.time_ns() // 1000, self._last_written + 1)
+        with transaction(db):
+            if entries:
+                db.execute("INSERT INTO key_journal VALUES (?, ?)", (written, pack(entries)))
+            yield
+        self._unindexed.update(dict.fromkeys(entries, written))
+        if self._unwritten:
+            for key in entries:
+                self._drop_unwritten(key)
+
+    def _connection(self) -> sqlite3.Connection:
+        db = self._database.connection()
+        if not self._loaded:
+            self._last_written = scalar(db, "SELECT keys_indexed_until FROM folder")
+            for written, row in db.execute(
+                "SELECT * FROM key_journal WHERE written > ?", [self._last_written]
+            ):
+                self._unindexed.update(dict.fromkeys(_unpack_row(row), written))
+                self._last_written = written
+            self._measure(db)
+            self._loaded = True
+        return db
+
+    def _oldest_live(self) -> int:
+        return time.time_ns() // 1000 - int(self._settings.max_age * 1e6)
+
+    def _find(self, keys: list[bytes]) -> list[bytes | Exception]:
+        oldest = self._oldest_live()
+        try:
+            found = self._read(keys, oldest)
+        except DISK_ERRORS as error:
+            folder = self._database.folder
+            if folder and (file := folder / FILE_NAME).exists() and file.stat().st_size:
+                raise Unavailable(f"the stored idempotency keys cannot be read: {error}") from None
+            found = {}  # no key was ever stored
+        for key in self._unwritten.keys() & keys:
+            if self._unwritten[key][0] >= oldest:
+                found[key] = self._unwritten[key][1]
+        is_full = self._problem and self.held_bytes() >= self._settings.max_bytes
+        missing = self._no_room(self._problem) if is_full else NO_ENTRY
+        return [found.get(key, missing) for key in keys]
+
+    def _read(self, keys: list[bytes], oldest: int) -> dict[bytes, bytes]:
+        db = self._connection()
+        rows = {self._unindexed[key] for key in self._unindexed.keys() & keys}
+        query = "SELECT written FROM json_each(?) CROSS JOIN key_index ON hash = value"
+        rows.update(written for [written] in db.execute(query, [_json(list(map(_hash, keys)))]))
+        found: dict[bytes, bytes] = {}
+        for written in sorted(rows):  # a later entry takes the place of an earlier one
+            query = "SELECT entries FROM key_journal WHERE written = ?"
+            if written >= oldest and (row := scalar(db, query, written)):
+                entries = _unpack_row(row)
+                found |= {key: entries[key] for key in entries.keys() & keys}
+        return found
+
+    def _save(self, groups: list[list[Change]]) -> list[bool]:
+        entries = {change.key: change.entry for changes in groups for change in changes}
+        if problem := self._write(entries):
+            now = time.time_ns() // 1000
+            for key, entry in entries.items():
+                self._drop_unwritten(key)
+                self._unwritten[key] = now, entry
+                self._unwritten_bytes += _UNWRITTEN_BYTES + len(entry)
+            if not self._problem:
+                log.error(
+                    "idempotency keys are kept in memory alone, and a restart forgets them: %s", problem
+                )
+        elif self._problem:
+            log.info("idempotency keys are kept on disk again")
+        self._problem = problem
+        return [True] * len(groups)
+
+    def _write(self, entries: dict[bytes, bytes]) -> str:
+        """Those that were kept in memory go too. Gives the problem, if there is one."""
+        try:
+            self._connection()
+            if self._disk_full:
+                return _DISK_FULL
+            if self._problem and entries:  # only `tidy` tries again, since it may have much to write
+                return self._problem
+            pending = list(({key: entry for key, (_, entry) in self._unwritten.items()} | entries).items())
+            for start in range(0, len(pending), 256):  # a retry reads the whole of its row
+                with self.committing(dict(pending[start : start + 256])):
+                    pass
+        except DISK_ERRORS as error:
+            return f"the state folder cannot be written ({error})"
+        return ""
+
+    def _drop_unwritten(self, key: bytes) -> None:
+        if dropped := self._unwritten.pop(key, None):
+            self._unwritten_bytes -= _UNWRITTEN_BYTES + len(dropped[1])
+
+    def _no_room(self, problem: str) -> Refused:
+        return Refused(
+            f"there is no room for another Idempotency-Key: {problem}",
+            Cause.BUSY,
+            remedy="nothing was written, and room returns as keys reach idempotency.max_age",
+        )
+
+    def _measure(self, db: sqlite3.Connection) -> None:
+        # The spool shares the file, and its rows can leave half of a page empty.
+        spooled = 2 * scalar(db, "SELECT total(size) FROM totals")
+        self._disk_full = used_bytes(db) - spooled >= self._settings.max_disk_bytes
+
+    def _expire(self) -> bool:
+        """True if there is more to do."""
+        oldest = self._oldest_live()
+        for key in [key for key, (written, _) in self._unwritten.items() if written < oldest]:
+            self._drop_unwritten(key)
+        if not self._unwritten:
+            self._problem = ""
+        db = self._connection()
+        start, self._swept_until = self._swept_until, (self._swept_until + _SWEEP_STEP) % _HASHES
+        with transaction(db):
+            query = "DELETE FROM key_index WHERE hash >= ? AND hash < ? AND written < ?"
+            db.execute(query, (start, start + _SWEEP_STEP, oldest))
+            query = "SELECT written FROM key_journal WHERE written < ? LIMIT ?"
+            removed = db.execute(
+                f"DELETE FROM key_journal WHERE written IN ({query})", (oldest, _EXPIRY_STEP)
+            )
+        self._measure(db)
+        return removed.rowcount == _EXPIRY_STEP
+
+    def _index(self) -> Iterator[bool]:
+        db, until = self._connection(), self._last_written
+        keys = sorted(self._unindexed)  # so that each page is written once
+        for start in range(0, len(keys), _INDEX_STEP):
+            step = keys[start : start + _INDEX_STEP]
+            # Two keys may share a hash, so it cannot be a member's name in a dict of ours.
+            members = ",".join([f'"{_hash(key)}":{self._unindexed[key]}' for key in step])
+            db.execute(
+                "INSERT OR IGNORE INTO key_index SELECT CAST(key AS INTEGER), value FROM json_each(?)",
+                [f"{{{members}}}"],
+            )
+            yield True
+        db.execute("UPDATE folder SET keys_indexed_until = ?", [until])
+        self._unindexed = {key: written for key, written in self._unindexed.items() if written > until}

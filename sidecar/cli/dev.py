@@ -59,12 +59,13 @@ def command(settings: Settings, tls: bool) -> None:
 
 
 def _self_contained(settings: Settings, servers: tuple[str, ...], scratch: Path) -> Settings:
-    """A real sidecar's spool, if opened here, would be emptied into a broker that keeps nothing."""
+    """This broker keeps nothing, so it must neither empty a real spool nor answer for real keys."""
     local = replace(
         settings,
         kafka=replace(settings.kafka, servers=servers, create_topics=True, properties={}),
         pulsar=PulsarSettings(),
         registry=RegistrySettings(),
+        idempotency=replace(settings.idempotency, redis_url=None),
         state=settings.state and str(scratch / "state"),
     )
     if settings.host not in _LOCAL and settings.auth == AuthSettings() and not settings.tls.client_ca_file:
@@ -78,6 +79,7 @@ def _left_alone(given: Settings) -> str:
         "pulsar": given.pulsar.url,
         "registry (`sidecar schemas pull` copies it to a folder)": given.registry.url,
         "state": given.state,
+        "idempotency.redis_url": given.idempotency.redis_url,
     }
     names = ", ".join(name for name, value in named.items() if value)
     return f"These settings are not used here: {names}.\n" if names else ""

@@ -36,6 +36,7 @@ def test_it_follows_a_production_file_but_leaves_its_services_and_state_alone(st
     config = {
         "kafka": {"servers": nowhere, "properties": {"security.protocol": "SSL"}},
         "registry": f"http://{nowhere}",
+        "idempotency": {"redis_url": f"redis://{nowhere}"},
         "state": str(tmp_path / "state"),
         "topics": {"logs": {"value_format": "json"}},
     }
@@ -43,7 +44,7 @@ def test_it_follows_a_production_file_but_leaves_its_services_and_state_alone(st
     [told] = printed(dev, "not used here")
 
     assert dev.post("/producers/logs", {"records": [{"value": 1}] * 2}).status == 413
-    dev.post("/producers/logs", {"records": [{"value": {"a": 1}}]}).checked()
+    dev.post("/producers/logs", {"records": [{"value": {"a": 1}}]}, {"Idempotency-Key": "k"}).checked()
 
     [shown] = map(parse_line, printed(dev, '{"topic"'))
     assert (shown["topic"], shown["value"]) == ("logs", {"a": 1})

@@ -13,8 +13,10 @@ from sidecar.cli.terminal import quieten_logs
 from sidecar.config import Settings
 from sidecar.core import SCHEMALESS, Format, Registry, SchemaRef, Side
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, quote
+from sidecar.framing import FRAMINGS
 from sidecar.schemas.cache import SchemaCache
 from sidecar.schemas.folder import SchemaFolder, load_folder
+from sidecar.schemas.subjects import SubjectDenied
 from sidecar.serializers import folder_check
 from sidecar.serializers.compiled import folder_meanings
 from sidecar.serializers.writers import Writers
@@ -116,7 +118,8 @@ class Checks:
                 return None
             self._opened.push_async_callback(registry.close)
             # The sidecar may be allowed only its own topics' subjects, so it asks for one, not for a list.
-            with suppress(Refused):  # an answer about that subject, which its topic's line reports
+            # An answer about that subject is for its topic's line to report.
+            with suppress(Refused, SubjectDenied):
                 await registry.fetch(SchemaRef(subject=registry.subject(topic, "value")))
             self._say("ok", "registry", "answers")
             return registry
@@ -195,7 +198,7 @@ class Checks:
         if own.value_format and own.value_format.upper() in SCHEMALESS:
             return "ok", f"schemaless {own.value_format}"
         lacks = f"subject {quote(subject or topic)} has no schema"
-        if own.framing != "confluent" or (own.auto_register and cache.registry is not None):
+        if FRAMINGS[own.framing].uses_single_object or (own.auto_register and cache.registry is not None):
             return "ok", f"{lacks}, so each request must bring its schema's text"
         if own.value_format:
             return (

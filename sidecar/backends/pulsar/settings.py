@@ -85,6 +85,8 @@ def _check_topic(settings: TopicSettings, path: str) -> None:
             f"{path}.framing is {settings.framing}, but Pulsar names a message's schema in its metadata and "
             "takes no framing; leave it out"
         )
+    if settings.key_schema_version is not None:
+        raise ConfigError(f"{path}.key_schema_version: Pulsar's keys have no schema; leave it out")
     for side in ("key", "value"):
         if settings.strategy(side) != "topic_name":
             raise ConfigError(

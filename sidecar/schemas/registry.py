@@ -105,6 +105,14 @@ class RegistryClient:
     async def read_id(self, id: int, subject: str | None) -> Schema | None:
         """For a reader. The subject of the record's topic tells which context the id belongs to."""
         document = await self._by_id_alone(id, subject) if subject and not self._default_only else None
+        if subject and document and self._strayed(subject, document):
+            rival = await self._by_id_alone(id, None)
+            if rival and rival.schema != document.schema and _may_serve(rival, subject):
+                raise Refused(
+                    f"id {id} is one schema under {quote(document.subject or '')} and another under "
+                    f"{quote(rival.subject or '')}, and the record does not say which it has",
+                    remedy="set registry.context to the writer's context, or to . for the default one",
+                )
         document = document or await self._by_id_alone(id, None)
         return await self._schema(None, document) if document else None
 
@@ -265,6 +273,15 @@ def _refuse_write_rules(subject: str, rules: _RuleSet) -> None:
                 "sidecar cannot run",
                 remedy="produce to this topic with one of Confluent's serializers",
             )
+
+
+def _may_serve(document: _Document, topic_subject: str) -> bool:
+    """Whether a subject named after the topic or after the record could have put the schema on that topic."""
+    subject, topic = document.subject or "", topic_subject.rpartition("-")[0]
+    record_name = re.escape(subject.rpartition(".")[2])
+    return subject.rpartition("-")[0] == topic or bool(
+        re.search(rf'("name":\s*"|"title":\s*"|message\s+){record_name}\b', document.schema)
+    )
 
 
 def _segment(text: str) -> str:

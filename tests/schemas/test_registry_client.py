@@ -5,7 +5,7 @@ from aiohttp import web
 
 from sidecar.config import RegistrySettings
 from sidecar.core import Format, SchemaRef
-from sidecar.errors import BadSchema, Unavailable
+from sidecar.errors import BadSchema, Refused, Unavailable
 from sidecar.schemas.registry import RegistryClient
 
 
@@ -145,6 +145,15 @@ async def test_a_reader_takes_an_id_and_its_deleted_references_from_its_topics_c
     answers["/subjects/:.staging:b/versions/1?deleted=true"] = document(8, subject=":.staging:b")
     assert (await client.read_id(1, "t-value")).references[0][1].id == 8
     assert (await client.read_id(1, "u-value")).text == '"long"'
+
+
+@pytest.mark.parametrize("subject", ["shop.Pay", "t-shop.Pay"])
+async def test_an_id_that_two_contexts_could_have_put_on_a_topic_is_not_guessed(fake, subject):
+    client, answers = fake
+    answers["/schemas/ids/1"] = {"schema": '{"type":"record","name":"Pay","fields":[]}', "subject": subject}
+    answers["/schemas/ids/1?subject=t-value"] = {"schema": '"int"', "subject": ":.staging:t-value"}
+    with pytest.raises(Refused, match=r"registry\.context"):
+        await client.read_id(1, "t-value")
 
 
 async def test_only_the_subjects_of_our_context_are_listed(fake):

@@ -147,7 +147,7 @@ class Readers:
             try:
                 return await question
             finally:
-                await self._client.close()
+                await self._client.disconnect()
 
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may already be running an event loop
             return thread.submit(asyncio.run, ask()).result()

@@ -53,6 +53,7 @@ class Connection:
         self._timeout = settings.timeout
         self._patience = patience
         self._backoff = FIRST_BACKOFF
+        self._closed = False
         self._session: aiohttp.ClientSession | None = None
 
     async def call(self, method: str, path: str, answer: type[T], body: bytes | None = None) -> T | None:
@@ -71,6 +72,10 @@ class Connection:
             await asyncio.sleep(resume_at - monotonic())
 
     async def close(self) -> None:
+        self._closed = True
+        await self.disconnect()
+
+    async def disconnect(self) -> None:
         """A later call connects again, on whichever event loop then runs."""
         if self._session:
             await self._session.close()
@@ -129,8 +134,10 @@ class Connection:
         self, server: _Server, method: str, path: str, body: bytes | None, *, may_retry: bool = True
     ) -> tuple[int, bytes]:
         """Tries once more if a failure turns out to follow a change of secret or certificate."""
-        self._session = session = self._session or open_session(self._timeout)
         credentials, tls = await self._sign_in.headers(server.url), self._tls.get()
+        if self._closed:  # a background check may come due while the sidecar stops
+            raise Unavailable("the sidecar is stopping")
+        self._session = session = self._session or open_session(self._timeout)
         url = URL(server.base + path, encoded=True)
         try:
             # Connections are pooled by their TLS context, so new files mean new connections.

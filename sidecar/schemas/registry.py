@@ -80,6 +80,7 @@ class RegistryClient:
             settings, f"/contexts/{_segment('.' + context)}" if context else "", patience
         )
         self._call = self._connection.call
+        self.disconnect = self._connection.disconnect
         self._in_context = bool(_CONTEXT_PATH.search(self._connection.servers[0].base))
         self.memory = SchemaMemory()
 
@@ -205,10 +206,9 @@ class RegistryClient:
     async def _by_text(self, subject: str, ref: SchemaRef) -> _Document | None:
         assert ref.format is not None and ref.text is not None
         if found := await self._call("POST", f"/subjects/{_segment(subject)}", _Document, _text_body(ref)):
-            if not self._strayed(subject, found):
-                return found
+            # That answer may be from another context, and Apicurio's leaves out the schema's type.
             ours = await self._by_version(subject, found.version)
-            if ours and ours.subject == found.subject:
+            if ours and (ours.id, context_of(ours.subject)) == (found.id, context_of(found.subject)):
                 return ours
         # Apicurio compares byte for byte, and a caller's layout should not matter.
         wanted = await asyncio.to_thread(digest, ref.format, ref.text)

@@ -13,12 +13,12 @@ from sidecar.schemas.memory import text_bytes, texts_of
 
 _BASE_BYTES = 12_000
 # Bytes for each such mark outside strings: they count the fields, types and branches.
-_AVRO = {"{": 2300, "[": 2400, ",": 300}
+_AVRO = {"{": 2300, "[": 2500, ",": 300}
 _WEIGHTS = {
     Format.AVRO: _AVRO,
     Format.AVRO_JSON: _AVRO,
-    Format.JSONSCHEMA: {"{": 2000, "[": 2000, ":": 300, ",": 400},
-    Format.PROTOBUF: {"=": 2200, "<": 3200, "{": 6000, "import": 110_000},
+    Format.JSONSCHEMA: {"{": 2300, "[": 2000, ":": 300, ",": 400},
+    Format.PROTOBUF: {"=": 2400, "<": 3200, "{": 6000, "import": 110_000},
     Format.PROTOBUF_NATIVE: {},
 }
 _DESCRIPTOR_BYTES = 100  # for each character of a Protobuf descriptor in base64

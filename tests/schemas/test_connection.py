@@ -12,7 +12,7 @@ import pytest
 from sidecar import secrets
 from sidecar.config import RegistrySettings
 from sidecar.config.oauth import OAuthSettings
-from sidecar.core import SchemaRef
+from sidecar.core import Format, SchemaRef
 from sidecar.errors import ConfigError, Unavailable
 from sidecar.oauth import TokenSource
 from sidecar.schemas.cache import SchemaCache
@@ -230,6 +230,12 @@ async def test_retry_after_is_obeyed_while_what_is_known_is_served(
     with pytest.raises(Unavailable, match=r"wants no calls for another \d\d\d"):
         await cache.latest("t", "unseen", 0)
     assert len(registry_proxy.calls) == 2
+
+
+async def test_text_that_is_found_at_once_keeps_its_type(connect, registry):
+    text = f'syntax = "proto3"; message M{uuid.uuid4().hex} {{}}'
+    registry.register(subject := uuid.uuid4().hex, text, "PROTOBUF")
+    assert (await connect().fetch(SchemaRef(Format.PROTOBUF, subject, text=text))).format is Format.PROTOBUF
 
 
 async def test_a_patient_client_waits_out_a_429(connect, registry_proxy, latest):

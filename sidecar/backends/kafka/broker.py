@@ -67,7 +67,11 @@ class KafkaBroker:
         self, messages: Messages, queued: Callable[[], None] | None = None, deadline: float = 0
     ) -> Receipt:
         deadline = deadline or monotonic() + self._timeout
-        topic, may_be_rejected = await self._validate(messages, deadline)
+        try:
+            topic = self.metadata.trusted[messages.topic]
+            may_be_rejected = topic.may_reject(messages)
+        except (KeyError, RefusedRecord):
+            topic, may_be_rejected = await self._validate(messages, deadline)
         if topic.outages:
             try:
                 messages = await self._router.place(messages, topic, deadline)
@@ -92,7 +96,7 @@ class KafkaBroker:
             elif not (self._ordering and await self._wait_for_earlier(messages, topic, producer, deadline)):
                 break
         read_timestamps = messages.timestamps is not None and limits.stamps_records is not False
-        send = producer.send(messages, deadline, read_timestamps=read_timestamps)
+        send = producer.send(messages, deadline, read_timestamps)
         if queued is not None:
             send.ordered = self._ordering = True
             producer.ordered_topics.add(topic.name)
@@ -174,9 +178,7 @@ class KafkaBroker:
         )
         while True:
             try:
-                if messages.partitions is not None:
-                    _check_partitions(messages.partitions, topic.partitions)
-                return topic, topic.limits.may_reject(messages)
+                return topic, topic.may_reject(messages)
             except RefusedRecord:
                 checked_at = topic.checked_at
                 topic = await metadata.before(deadline, metadata.find(topic.name, max_age=_RECHECK_AFTER))
@@ -221,14 +223,3 @@ class KafkaBroker:
         self._producers.tick()
         self._isolated.pool.tick()
         self._transactions.pool.tick()
-
-
-def _check_partitions(partitions: list[int | None], count: int) -> None:
-    for index, partition in enumerate(partitions):
-        if partition is not None and not 0 <= partition < count:
-            raise RefusedRecord(
-                index,
-                f"the topic has partitions 0 to {count - 1}, not {partition}",
-                Cause.UNKNOWN_PARTITION,
-                path=("partition",),
-            )

@@ -28,6 +28,7 @@ class PendingSend(Struct, eq=False):
     partitions: list[int]
     offsets: list[int]
     errors: dict[int, KafkaError]
+    read_timestamps: bool = False
     timestamps: list[int] | None = None
     ordered: bool = False  # whether later sends must not overtake it
     throttling: str = ""  # for the errors of a send that ran out of time under a quota

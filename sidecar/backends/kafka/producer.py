@@ -50,7 +50,7 @@ class Producer:
         self.used_at = monotonic()
         self._metadata = metadata
         self._loop = asyncio.get_running_loop()
-        self._unqueued: list[tuple[PendingSend, bool]] = []
+        self._unqueued: list[PendingSend] = []
         self._prefetches: SingleFlight[bool] = SingleFlight()
         self._threads = ThreadPoolExecutor(2, "kafka-producer")
         self._retired_at = self._purged_at = self._give_up_at = inf
@@ -93,14 +93,16 @@ class Producer:
         elif not self.retired:
             raise self._metadata.unreachable()
 
-    def send(self, messages: Messages, deadline: float, *, read_timestamps: bool = False) -> PendingSend:
+    def send(self, messages: Messages, deadline: float, read_timestamps: bool = False) -> PendingSend:
         if not self._unqueued:
             # What one turn of the loop encodes leaves together, in fewer and so cheaper Kafka requests.
             self._loop.call_soon(self._queue_all)
             self.used_at = monotonic()
         size, done = len(messages.values), self._loop.create_future()
-        send = PendingSend(messages, deadline, self.used_at, done, size, [-1] * size, [-1] * size, {})
-        self._unqueued.append((send, read_timestamps))
+        send = PendingSend(
+            messages, deadline, self.used_at, done, size, [-1] * size, [-1] * size, {}, read_timestamps
+        )
+        self._unqueued.append(send)
         self.sends[send] = None
         return send
 
@@ -159,28 +161,27 @@ class Producer:
 
     def _queue_all(self) -> None:
         unqueued, self._unqueued = self._unqueued, []
-        for send, read_timestamps in unqueued:
-            self._produce(send, read_timestamps)
+        for send in unqueued:
+            self._produce(send)
 
-    def _produce(self, send: PendingSend, read_timestamps: bool) -> None:
-        messages, partitions, offsets = send.messages, send.partitions, send.offsets
+    def _report(self, send: PendingSend, index: int, error: KafkaError | None, message: Any) -> None:
+        send.partitions[index] = message.partition()
+        if error is None and (offset := message.offset()) is not None:
+            send.offsets[index] = offset
+            if send.read_timestamps:
+                _note_timestamp(send, index, message)
+            if self._renumbered_at > send.queued_at and self._attempts(send, answered=True).unanswered:
+                send.offsets[index], send.errors[index] = -1, PERHAPS_TWICE
+        else:
+            if send.partitions[index] is None:
+                send.partitions[index] = -1
+            send.errors[index] = PRESUMED if error is None else self._interpret(send, error)
+        send.waiting -= 1
+        if not send.waiting:
+            self._finish(send)
 
-        def report(index: int, error: KafkaError | None, message: Any) -> None:
-            partitions[index] = message.partition()
-            if error is None and (offset := message.offset()) is not None:
-                offsets[index] = offset
-                if read_timestamps:
-                    _note_timestamp(send, index, message)
-                if self._renumbered_at > send.queued_at and self._attempts(send, answered=True).unanswered:
-                    offsets[index], send.errors[index] = -1, PERHAPS_TWICE
-            else:
-                if partitions[index] is None:
-                    partitions[index] = -1
-                send.errors[index] = PRESUMED if error is None else self._interpret(send, error)
-            send.waiting -= 1
-            if not send.waiting:
-                self._finish(send)
-
+    def _produce(self, send: PendingSend) -> None:
+        messages, report = send.messages, MethodType(self._report, send)
         asked, stamps = messages.partitions, messages.timestamps
         produce: Any = self.client.produce
         queued: list[None] = []
@@ -202,7 +203,7 @@ class Producer:
             if reason.code() == KafkaError._FATAL:
                 self.retire()
                 reason = UNSENT
-            send.errors.update(dict.fromkeys(range(index, len(offsets)), UNSENT) | {index: reason})
+            send.errors.update(dict.fromkeys(range(index, len(send.offsets)), UNSENT) | {index: reason})
             send.waiting = index
             if not index:
                 self._finish(send)

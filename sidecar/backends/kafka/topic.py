@@ -6,7 +6,8 @@ from typing import NamedTuple
 from confluent_kafka.admin import PartitionMetadata
 
 from sidecar.backends.kafka.limits import TopicLimits
-from sidecar.errors import Unavailable, quote
+from sidecar.core import Messages
+from sidecar.errors import Cause, RefusedRecord, Unavailable, quote
 
 ELECTION_SECONDS = 5.0  # how long a partition that cannot be written to is waited for
 _FRESH_SECONDS = 1.5
@@ -39,6 +40,19 @@ class Topic:
             id: Outage(self.outages[id].refuse_from if id in self.outages else refuse_from, problem)
             for id, problem in problems.items()
         }
+
+    def may_reject(self, messages: Messages) -> bool:
+        """Raises for a record that the topic is known to refuse."""
+        if messages.partitions is not None:
+            for index, partition in enumerate(messages.partitions):
+                if partition is not None and not 0 <= partition < self.partitions:
+                    raise RefusedRecord(
+                        index,
+                        f"the topic has partitions 0 to {self.partitions - 1}, not {partition}",
+                        Cause.UNKNOWN_PARTITION,
+                        path=("partition",),
+                    )
+        return self.limits.may_reject(messages)
 
     def down(self) -> set[int]:
         """The partitions that have been seen to stay unwritable, and lately."""

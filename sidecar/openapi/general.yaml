@@ -1,4 +1,6 @@
 # Served as JSON at /openapi.json. Anchors share one set of responses among a dialect's routes.
+# Code generators need a `type` beside each enum, a `format` for each integer, and every member of a reply
+# listed, since Go's client refuses others. They pass over `if`, so it holds what only validators should see.
 openapi: 3.1.0
 info:
   title: sidecar
@@ -8,14 +10,16 @@ info:
 
     On every produce route, 200 means that the broker acknowledged every record and 4xx that nothing was
     written. 503 means that nothing was written and the request is safe to repeat, 500 that only part was
-    written, and 504 that a record's outcome is unknown. The exceptions are a v3 stream, `records:batch`
-    and `async=true`. Bodies may be sent with `Content-Encoding: gzip`.
+    written, and 504 that a record's outcome is unknown. A spooled topic answers 202 once the records are
+    safe on disk. The exceptions are a v3 stream, `records:batch` and `async=true`. 401 is always about the
+    caller's credentials: when the sidecar's own login fails, the answer is 503.
+    Bodies may be sent with `Content-Encoding: gzip`. Where `tls.client_ca_file` is set, callers need a certificate.
 tags:
   - {name: light-4j}
   - {name: Confluent v2, description: With the Strimzi bridge's additions.}
   - {name: Confluent v3}
   - {name: Operations, description: "The management listener serves the open probes and `/metrics` too."}
-security: [{}, {bearer: []}, {certificate: []}]
+security: [{}, {bearer: []}]
 
 paths:
   /producers/{topic}:
@@ -35,10 +39,11 @@ paths:
           application/json:
             schema: {$ref: "#/components/schemas/ProduceRequest"}
             example: {valueFormat: json, records: [{key: a, value: {hello: world}}]}
-      responses:
+      responses: &produceResponses
         "200":
           description: Every record was acknowledged, or passed a dry run.
-          content: {application/json: {schema: {$ref: "#/components/schemas/ProduceResponse"}}}
+          content: &produced {application/json: {schema: {$ref: "#/components/schemas/ProduceResponse"}}}
+        "202": {description: &spooled "The records are safe in the spool, and have no positions yet.", content: *produced}
         <<: &produceErrors
           <<: &errors
             "400": &error {$ref: "#/components/responses/Error"}
@@ -67,9 +72,9 @@ paths:
                 required: [topic, key, value, example]
                 properties:
                   topic: {type: string}
-                  key: &maybeSchema {oneOf: [{type: "null"}, {$ref: "#/components/schemas/ShownSchema"}]}
+                  key: &maybeSchema {anyOf: [{$ref: "#/components/schemas/ShownSchema"}, {type: "null"}]}
                   value: *maybeSchema
-                  example: {oneOf: [{type: "null"}, {$ref: "#/components/schemas/ProduceRequest"}]}
+                  example: {anyOf: [{$ref: "#/components/schemas/ProduceRequest"}, {type: "null"}]}
                   note: {type: string, description: Why there is no example.}
         <<: *errors
   /producers:
@@ -91,13 +96,8 @@ paths:
       responses:
         "200":
           description: An answer for each batch, in order.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [batches]
-                properties:
-                  batches: &batchAnswers {type: array, items: {$ref: "#/components/schemas/ProduceResponse"}}
+          content: &batchesProduced {application/json: {schema: {$ref: "#/components/schemas/BatchesResponse"}}}
+        "202": {description: *spooled, content: *batchesProduced}
         <<: *produceErrors
 
   /topics:
@@ -140,7 +140,8 @@ paths:
         responses:
           "200":
             description: Every record was acknowledged, or passed a dry run.
-            content: {application/vnd.kafka.v2+json: {schema: {$ref: "#/components/schemas/V2Response"}}}
+            content: &v2Produced {application/vnd.kafka.v2+json: {schema: {$ref: "#/components/schemas/V2Response"}}}
+          "202": {description: *spooled, content: *v2Produced}
           "204": {description: "With `async=true`, the records are queued."}
           <<: *v2Errors
           "408": *v2Error
@@ -175,7 +176,7 @@ paths:
         "200": {description: In order., content: {application/vnd.kafka.v2+json: {schema: *partitions}}}
         <<: *v2Errors
   /topics/{topic}/partitions/{partition}:
-    parameters: [*topic, {name: partition, in: path, required: true, schema: {type: integer, minimum: 0}}]
+    parameters: [*topic, {name: partition, in: path, required: true, schema: {type: integer, format: int32, minimum: 0}}]
     post:
       operationId: produceToPartitionV2
       tags: [Confluent v2]
@@ -205,8 +206,8 @@ paths:
                 type: object
                 required: [kind, metadata, data]
                 properties:
-                  kind: {const: KafkaClusterList}
-                  metadata: {type: object, required: [self, next], properties: {self: {type: string}, next: {type: "null"}}}
+                  kind: {type: string, enum: [KafkaClusterList]}
+                  metadata: {type: object, required: [self, next], properties: {self: {type: string}, next: *maybeText}}
                   data: {type: array, items: {$ref: "#/components/schemas/Cluster"}}
         <<: &v3Errors
           "400": *v3Error
@@ -248,12 +249,8 @@ paths:
       responses:
         "200":
           description: A report for each record. Only in a stream can it be of a failure.
-          content:
-            application/json:
-              schema:
-                oneOf:
-                  - {$ref: "#/components/schemas/V3Written", required: [error_code]}
-                  - {$ref: "#/components/schemas/CodedError"}
+          content: &v3Reported {application/json: {schema: {$ref: "#/components/schemas/V3Report"}}}
+        "202": {description: *spooled, content: *v3Reported}
         <<: &v3ProduceErrors
           <<: *v3Errors
           "408": *v3Error
@@ -287,12 +284,8 @@ paths:
                 type: object
                 required: [successes, failures]
                 properties:
-                  successes:
-                    type: array
-                    items: {$ref: "#/components/schemas/V3Written", required: [id], properties: {id: {type: string}}}
-                  failures:
-                    type: array
-                    items: {$ref: "#/components/schemas/CodedError", required: [id], properties: {id: {type: string}}}
+                  successes: {type: array, items: {$ref: "#/components/schemas/V3Success"}}
+                  failures: {type: array, items: {$ref: "#/components/schemas/V3Failure"}}
         <<: *v3ProduceErrors
 
   /health/liveness:
@@ -302,7 +295,7 @@ paths:
       summary: Whether the process is serving
       security: []
       responses:
-        "200": &ok {description: It is., content: {text/plain: {schema: {const: OK}}}}
+        "200": &ok {description: It is., content: {text/plain: {schema: {type: string, pattern: ^OK$}}}}
   /health/readiness:
     get:
       operationId: readiness
@@ -311,7 +304,7 @@ paths:
       security: []
       responses:
         "200": *ok
-        "400": {description: It is draining., content: {text/plain: {schema: {const: ERROR}}}}
+        "400": {description: It is draining., content: {text/plain: {schema: {type: string, pattern: ^ERROR$}}}}
   /health/{serviceId}:
     parameters: [&serviceId {name: serviceId, in: path, required: true, description: Any name., schema: {type: string}}]
     get:
@@ -377,15 +370,16 @@ paths:
     get:
       operationId: openapi
       tags: [Operations]
-      summary: This document
+      summary: This document, or one with some topics' own types
+      parameters: [{$ref: "#/components/parameters/describedTopics"}]
       responses:
-        "200": {description: OpenAPI 3.1., content: {application/json: {schema: {type: object, required: [openapi, paths]}}}}
+        "200": {description: OpenAPI 3.1., content: {application/json: {schema: {type: object, additionalProperties: true}}}}
         <<: *errors
+        "413": *error
 
 components:
   securitySchemes:
     bearer: {type: http, scheme: bearer, bearerFormat: JWT, description: "Where `auth.jwt` is set."}
-    certificate: {type: mutualTLS, description: "Where `tls.client_ca_file` is set."}
 
   parameters:
     topic:
@@ -411,6 +405,12 @@ components:
       in: query
       description: Answer 204 once the records are checked and queued. Not with `atomic`.
       schema: {type: boolean}
+    describedTopics:
+      name: topic
+      in: query
+      description: Describe only the routes that write to these topics, with their key and value types.
+      schema: {type: array, maxItems: 50, items: {type: string, minLength: 1}}
+    eventPartition: {name: partition, in: query, schema: {type: integer, format: int32, minimum: 0}}
     idempotencyKey:
       name: Idempotency-Key
       in: header
@@ -425,19 +425,19 @@ components:
   responses:
     Error:
       description: The request failed. If records reached the broker's client, each has its result.
-      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Problem"}}}
     V2Error:
       description: The request failed. If records reached the broker's client, each has its result.
       content:
         application/vnd.kafka.v2+json:
-          schema:
-            $ref: "#/components/schemas/CodedError"
-            properties: {offsets: &v2Offsets {type: array, items: {$ref: "#/components/schemas/V2Position"}}}
+          schema: {$ref: "#/components/schemas/V2Failure"}
     V3Error:
       description: The request failed.
       content: {application/json: {schema: {$ref: "#/components/schemas/CodedError"}}}
 
   schemas:
+    # Given a bare `{}` for a member, Java's clients send null when it is left unset: for a value, a tombstone.
+    AnyJson: {description: Any JSON.}
     ProduceRequest:
       type: object
       required: [records]
@@ -445,9 +445,9 @@ components:
       properties: &produceFields
         records: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Record"}}
         keyFormat: &format {$ref: "#/components/schemas/Format"}
-        keySchema: &schemaText {type: [string, object, array, "null"], description: The schema's text.}
-        keySchemaId: &id {type: [integer, "null"], minimum: 0, maximum: 2147483647}
-        keySchemaVersion: &version {anyOf: [{type: [integer, "null"], minimum: -1, maximum: 2147483647}, {const: latest}]}
+        keySchema: &schemaText {type: [string, "null"], description: The schema's text.}
+        keySchemaId: &id {type: [integer, "null"], format: int32, minimum: 0, maximum: 2147483647}
+        keySchemaVersion: &version {<<: *id, minimum: -1, description: "-1, like none, is the latest."}
         keySchemaSubject: &name {type: [string, "null"], minLength: 1, maxLength: 1000}
         keyMessage: &message {<<: *name, description: A Protobuf message's full name.}
         valueFormat: *format
@@ -456,25 +456,28 @@ components:
         valueSchemaVersion: *version
         valueSchemaSubject: *name
         valueMessage: *message
-        bytesEncoding: {enum: [base64, avro, null], description: How Avro bytes are spelled.}
+        bytesEncoding: {type: string, enum: [base64, avro], description: How Avro bytes are spelled.}
     TopicRequest:
       type: object
       required: [topic, records]
       additionalProperties: false
       properties: {topic: {type: string, minLength: 1, maxLength: 1000}, <<: *produceFields}
     Format:
-      description: A name in any letter case, or its number.
-      enum: [BINARY, JSON, AVRO, JSONSCHEMA, PROTOBUF, STRING, binary, json, avro, jsonschema, protobuf, string,
-             0, 1, 2, 3, 4, 5, null]
+      type: string
+      description: Any letter case will do.
+      enum: [binary, json, avro, jsonschema, protobuf, string]
     Record:
       type: object
       additionalProperties: false
       properties:
-        key: &key {description: "Any JSON. Null or absent is no key."}
-        value: &value {description: "Any JSON. Null is a tombstone. Required, unless the topic's `absent_value` is `tombstone`."}
-        partition: &partition {type: [integer, "null"], minimum: 0}
+        key: &key
+          <<: &anyJson {anyOf: [{$ref: "#/components/schemas/AnyJson"}, {type: "null"}]}
+          description: Null or absent is no key.
+        value: &value {<<: *anyJson, description: "Null is a tombstone. Required, unless the topic's `absent_value` is `tombstone`."}
+        partition: &partition {type: [integer, "null"], format: int32, minimum: 0}
         timestamp: &milliseconds
           type: [integer, "null"]
+          format: int64
           minimum: -1
           maximum: 253402300799999
           description: Milliseconds since 1970. 0 and -1 mean now.
@@ -484,51 +487,72 @@ components:
     ProduceResponse:
       type: object
       required: [offsets, requestStatus]
-      properties:
-        offsets: &offsets {type: array, items: {$ref: "#/components/schemas/Position"}}
-        key_schema_id: {type: integer}
-        value_schema_id: {type: integer}
-        value_schema_version: {type: integer, description: Where the schema has no id.}
-        requestStatus: {enum: [OK, ERROR, UNAUTHORIZED, FORBIDDEN]}
-        dryRun: {const: true}
-        records: &checked {type: integer, description: How many records a dry run checked.}
-        stored: &stored {const: false, description: "On a non-persistent Pulsar topic, which keeps nothing."}
+      properties: &answerFields
+        offsets: {type: array, items: {$ref: "#/components/schemas/Position"}}
+        key_schema_id: &int32 {type: integer, format: int32}
+        value_schema_id: *int32
+        value_schema_version: {<<: *int32, description: Where the schema has no id.}
+        requestStatus: {type: string, enum: [OK, ERROR, UNAUTHORIZED, FORBIDDEN]}
+        deadLetters: &deadLetters {type: array, items: {$ref: "#/components/schemas/DeadLetter"}}
+        dryRun: &tried {type: boolean, description: True if nothing was sent.}
+        spooled: &inSpool {type: boolean, description: "True if safe in the spool, and not yet with the broker."}
+        records: &counted {<<: *int32, description: "How many records were spooled, or checked by a dry run."}
+        stored: &stored {type: boolean, description: "False on a non-persistent Pulsar topic, which keeps nothing."}
+    BatchesResponse:
+      type: object
+      required: [batches]
+      properties: {batches: {type: array, items: {$ref: "#/components/schemas/ProduceResponse"}}}
     Position:
       type: object
-      anyOf: [{required: [partition, offset]}, {required: [partition, messageId]}, {required: [errorCode, error, outcome]}]
+      if: {anyOf: [{required: [partition, offset]}, {required: [partition, messageId]}, {required: [errorCode, error, outcome]}]}
+      else: false
       properties:
-        partition: {type: integer}
-        offset: {type: integer}
+        partition: *int32
+        offset: &int64 {type: integer, format: int64}
         messageId: &messageId {type: string, description: Pulsar's position.}
-        errorCode: {enum: [40101, 40301, 50002, 50003]}
+        errorCode: {<<: *int32, description: &recordCodes "40101, 40301, 50002 or 50003."}
         error: {type: string}
-        outcome: &outcome {enum: [not_written, unknown]}
-    Error:
+        outcome: &outcome {$ref: "#/components/schemas/Outcome"}
+    Outcome: {type: string, enum: [not_written, unknown]}
+    DeadLetter:
+      type: object
+      description: A record that did not fit, and went to the topic's `dead_letter`. Its position is on that topic.
+      required: [index, topic, reason]
+      properties: {index: *int32, topic: {type: string}, reason: {type: string}}
+    Problem:
       type: object
       required: [statusCode, code, message, description, severity]
       properties:
-        statusCode: {type: integer}
-        code: {type: string, pattern: "^ERR[0-9]{5}$"}
-        message: {type: string}
-        description: {type: string}
-        severity: {const: ERROR}
-        offsets: *offsets
-        batches: *batchAnswers
+        <<: [&problemFields {statusCode: *int32, code: {type: string}, message: {type: string},
+                             description: {type: string}, severity: {type: string}}, *answerFields]
+        errors: &badRecords
+          type: array
+          description: Each bad record, up to 20, where there is more than one.
+          items: {type: string}
+        batches: {type: array, items: {$ref: "#/components/schemas/BatchResult"}}
+    BatchResult:
+      type: object
+      required: [offsets, requestStatus]
+      properties: {<<: [*problemFields, *answerFields]}
     ShownSchema:
       type: object
       required: [subject, version, id, format, schema]
       properties:
         <<: &schemaName
           subject: *maybeText
-          version: &maybeInteger {type: [integer, "null"]}
+          version: &maybeInteger {type: [integer, "null"], format: int32}
           id: *maybeInteger
           format: {type: string}
         schema: {type: string}
-        references: {type: array, items: {type: object, required: [name, subject, version, schema]}}
+        references: {type: array, items: {$ref: "#/components/schemas/ShownReference"}}
+    ShownReference:
+      type: object
+      required: [name, subject, version, schema]
+      properties: {name: {type: string}, subject: *maybeText, version: *maybeInteger, schema: {type: string}}
     CachedSchema:
       type: object
       required: [subject]
-      properties: {<<: *schemaName, missing: {const: true}, ageSeconds: {type: number}}
+      properties: {<<: *schemaName, missing: {type: boolean}, ageSeconds: {type: number, format: double}}
 
     V2SchemalessRequest:
       type: object
@@ -565,43 +589,50 @@ components:
     V2Response:
       type: object
       required: [offsets, key_schema_id, value_schema_id]
-      properties:
-        offsets: *v2Offsets
+      properties: &v2AnswerFields
+        offsets: {type: array, items: {$ref: "#/components/schemas/V2Position"}}
         key_schema_id: *maybeInteger
         value_schema_id: *maybeInteger
-        dryRun: {const: true}
-        records: *checked
+        dead_letters: *deadLetters
+        dryRun: *tried
+        spooled: *inSpool
+        records: *counted
         stored: *stored
     V2Position:
       type: object
       required: [partition, offset, error_code, error]
       properties:
         partition: *maybeInteger
-        offset: *maybeInteger
+        offset: {type: [integer, "null"], format: int64}
         message_id: *messageId
-        error_code: {enum: [40101, 40301, 50002, 50003, null]}
+        error_code: {<<: *maybeInteger, description: *recordCodes}
         error: *maybeText
         message: {type: string, description: "`error` again, under Strimzi's name for it."}
         outcome: *outcome
     CodedError:
       type: object
       required: [error_code, message]
-      properties:
-        error_code: {type: integer, minimum: 400}
+      properties: &codedFields
+        error_code: {<<: *int32, minimum: 400}
         message: {type: string}
+        errors: *badRecords
         outcome: *outcome
+    V2Failure:
+      type: object
+      required: [error_code, message]
+      properties: {<<: [*codedFields, *v2AnswerFields]}
     Partition:
       type: object
       required: [partition, leader, replicas]
       properties:
-        partition: {type: integer}
-        leader: {type: integer}
+        partition: *int32
+        leader: *int32
         replicas:
           type: array
           items:
             type: object
             required: [broker, leader, in_sync]
-            properties: {broker: {type: integer}, leader: {type: boolean}, in_sync: {type: boolean}}
+            properties: {broker: *int32, leader: {type: boolean}, in_sync: {type: boolean}}
 
     V3Record:
       type: object
@@ -624,47 +655,83 @@ components:
       additionalProperties: false
       properties: {id: {type: string, pattern: "^[0-9A-Za-z_-]{1,80}$"}, <<: *v3Fields}
     V3Data:
-      type: [object, "null"]
+      type: object
       description: With only `data`, the subject's latest schema is used.
-      required: [data]
+      # Were it `required`, Java's clients would send null for data that is left unset.
+      if: {required: [data]}
+      else: false
       additionalProperties: false
       properties:
-        type: *format
+        type: &v3Type {$ref: "#/components/schemas/V3Type"}
         subject: *name
-        subject_name_strategy: {enum: [TOPIC_NAME, RECORD_NAME, TOPIC_RECORD_NAME, null]}
+        subject_name_strategy: {type: string, enum: [TOPIC_NAME, RECORD_NAME, TOPIC_RECORD_NAME]}
         schema_id: *id
         schema_version: *version
         schema: *maybeText
-        data: {description: "Any JSON. Null is no key, or a tombstone."}
-    V3Written:
+        data: {<<: *anyJson, description: "Required. Null is no key, or a tombstone."}
+    V3Type:
+      type: string
+      enum: [BINARY, JSON, AVRO, JSONSCHEMA, PROTOBUF, STRING]
+      x-enum-varnames: [TYPE_BINARY, TYPE_JSON, TYPE_AVRO, TYPE_JSONSCHEMA, TYPE_PROTOBUF, TYPE_STRING]
+    V3Success:
       type: object
-      required: [cluster_id, topic_name, partition_id, offset, timestamp]
+      required: [id, cluster_id, topic_name, partition_id, offset, timestamp]
       properties:
-        error_code: {const: 200}
-        cluster_id: {type: string}
-        topic_name: {type: string}
-        partition_id: {type: integer}
-        offset: {type: integer}
-        timestamp: {type: string, format: date-time}
-        key: {$ref: "#/components/schemas/V3WrittenData"}
-        value: {$ref: "#/components/schemas/V3WrittenData"}
-        message_id: *messageId
-        stored: *stored
-        dryRun: {const: true}
+        id: {type: string}
+        spooled: *inSpool
+        <<: &v3WrittenFields
+          cluster_id: {type: string}
+          topic_name: {type: string}
+          partition_id: *int32
+          offset: {<<: *int64, description: -1 for a record that is spooled or only tried.}
+          timestamp: {type: string, format: date-time}
+          key: {$ref: "#/components/schemas/V3WrittenData"}
+          value: {$ref: "#/components/schemas/V3WrittenData"}
+          message_id: *messageId
+          stored: *stored
+          dead_letter: {$ref: "#/components/schemas/V3DeadLetter"}
+    V3Failure:
+      type: object
+      required: [id, error_code, message]
+      properties: {id: {type: string}, <<: *codedFields}
+    V3Report:
+      type: object
+      required: [error_code]
+      if: {properties: {error_code: {enum: [200, 202]}}}
+      then: {required: [cluster_id, topic_name, partition_id, offset, timestamp]}
+      else: {required: [message]}
+      properties:
+        error_code: {<<: *int32, description: "200 if written, 202 if spooled, else a failure's code."}
+        message: {type: string}
+        outcome: *outcome
+        dryRun: *tried
+        <<: *v3WrittenFields
+    V3DeadLetter:
+      type: object
+      description: The record did not fit, and went to this topic, where its position is.
+      required: [topic, reason]
+      properties: {topic: {type: string}, reason: {type: string}}
     V3WrittenData:
       type: object
       required: [size]
       properties:
-        type: {enum: [BINARY, JSON, AVRO, JSONSCHEMA, PROTOBUF, STRING]}
+        type: *v3Type
         subject: {type: string}
-        schema_id: {type: integer}
-        schema_version: {type: integer}
-        size: {type: integer, minimum: -1, description: "In bytes, framing included. -1 for null."}
+        schema_id: *int32
+        schema_version: *int32
+        size: {<<: *int32, minimum: -1, description: "In bytes, framing included. -1 for null."}
     Cluster:
       type: object
       required: [kind, metadata, cluster_id]
       properties:
-        kind: {const: KafkaCluster}
+        kind: {type: string, enum: [KafkaCluster]}
         metadata: {type: object, required: [self, resource_name], additionalProperties: {type: string}}
         cluster_id: {type: string}
-      additionalProperties: {type: object, required: [related], properties: {related: {type: string}}}
+        controller: &link {$ref: "#/components/schemas/Link"}
+        acls: *link
+        brokers: *link
+        broker_configs: *link
+        consumer_groups: *link
+        topics: *link
+        partition_reassignments: *link
+    Link: {type: object, required: [related], properties: {related: {type: string}}}

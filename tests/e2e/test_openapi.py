@@ -10,6 +10,7 @@ from sidecar.config import Settings
 from sidecar.web.access import Access
 from sidecar.web.routes import produce_routes
 from tests.e2e.tallies import tally_schema
+from tests.openapi.replies import with_closed_replies
 from tests.pipeline.fakes import pipeline_over
 
 EXAMPLES = 20  # for each route that takes a body
@@ -28,8 +29,10 @@ def document(sidecar):
 
 async def test_the_document_lists_exactly_the_routes_and_switches_that_exist(document):
     def switches(operation):
-        named = [parameter["$ref"].rpartition("/")[2] for parameter in operation.get("parameters", ())]
-        return {name for name in named if document["components"]["parameters"][name]["in"] == "query"}
+        named = [
+            parameter.get("$ref", "").rpartition("/")[2] for parameter in operation.get("parameters", ())
+        ]
+        return set(named) & {"dryRun", "atomic", "async"}
 
     config = Settings()
     routes = produce_routes(config, pipeline_over(), Access(config, KafkaNames()))
@@ -46,8 +49,8 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_reply(
 ):
     # This shortcut of schemathesis's needs an older jsonschema-rs than ours. Its general generator does not.
     monkeypatch.setattr("schemathesis.specs.openapi._hypothesis._canonical_strategy_or_none", lambda *_: None)
-    schema = schemathesis.openapi.from_dict(document)
-    schema.validate()
+    schemathesis.openapi.from_dict(document).validate()
+    schema = schemathesis.openapi.from_dict(with_closed_replies(document))
     plain, typed = kafka.create_topic(partitions=2), kafka.create_topic()
     registry.register(f"{typed}-value", tally_schema())
     succeeded = set()

@@ -23,12 +23,24 @@ kafka:
     # compression.type: lz4
 
 registry:
-  # url: http://localhost:8081
+  # url: http://localhost:8081       # or several, with commas between
   # context: .team
   # username: orders                 # or a token, or a file that holds one
   # password:                        # better as SIDECAR_REGISTRY_PASSWORD
   # token:
   # token_file: /var/run/secrets/registry/token
+  # username_file:                   # every file is followed as it changes
+  # password_file: /var/run/secrets/registry/password
+  oauth:
+    # token_url: https://login.example.com/oauth2/token
+    # client_id: orders
+    # client_secret:                 # better as SIDECAR_REGISTRY_OAUTH_CLIENT_SECRET
+    # client_secret_file:
+    # scope:
+    # audience:
+    # ca_file:                       # the issuer's authority
+  # headers: {target-sr-cluster: lsrc-123}
+  # header_files: {X-Api-Key: /var/run/secrets/registry/api-key}
   # ca_file: /etc/registry/ca.pem
   # cert_file: /etc/registry/client.pem
   # key_file: /etc/registry/client.key
@@ -57,7 +69,7 @@ pulsar:                              # in place of kafka, registry and schemas; 
   producer_idle_timeout: 60
 
 topic_defaults:
-  framing: confluent                 # or fingerprint, embedded, auto
+  framing: confluent                 # or header, fingerprint, embedded, auto
   # key_format: json                 # or string, binary; when the request names none and there is no key subject
   # value_format: json               # when the request names none and the topic has no value subject
   allow_schemaless: false            # take schemaless values although the topic has a schema
@@ -74,6 +86,8 @@ topic_defaults:
   copy_headers: []                   # on /events: HTTP headers that reach the record
   latest_max_age: 0                  # 0 asks the registry on every unpinned request
   key_latest_max_age: 30
+  # value_schema_version: 1          # for requests that name no schema
+  # key_schema_version: 1
   key_subject_strategy: topic_name   # or record_name, topic_record_name
   value_subject_strategy: topic_name
 

@@ -13,7 +13,12 @@ LIFT_CHECK = "or set check_times: false for the topic"
 _EPOCH = date(1970, 1, 1)
 # The years 2001 to 2128, in seconds. They span less than a factor of 1,000, so no two units overlap.
 LIKELY_SECONDS = range((date(2001, 1, 1) - _EPOCH).days * 86_400, (date(2129, 1, 1) - _EPOCH).days * 86_400)
-_WORDS = {"seconds": "seconds", "millis": "milliseconds", "micros": "microseconds", "nanos": "nanoseconds"}
+UNIT_NAMES = {
+    "seconds": "seconds",
+    "millis": "milliseconds",
+    "micros": "microseconds",
+    "nanos": "nanoseconds",
+}
 _LIKELY_MILLIS = range(LIKELY_SECONDS.start * 1000, LIKELY_SECONDS.stop * 1000)
 
 
@@ -35,6 +40,6 @@ def refuse_other_unit(number: int, unit: Unit) -> None:
     if PER_SECOND[likely] < PER_SECOND[unit] and number % (60 * PER_SECOND[unit]) == 0:
         return  # a whole minute may be a real date in 1970
     raise InvalidValue(
-        f"expected {_WORDS[unit]} since 1970, got {number}, which looks like {_WORDS[likely]}",
-        remedy=f"send {_WORDS[unit]}, {LIFT_CHECK}",
+        f"expected {UNIT_NAMES[unit]} since 1970, got {number}, which looks like {UNIT_NAMES[likely]}",
+        remedy=f"send {UNIT_NAMES[unit]}, {LIFT_CHECK}",
     )

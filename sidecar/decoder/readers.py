@@ -22,7 +22,7 @@ ID_MAX_AGE = 60.0  # seconds before the registry is asked whether an id still me
 _CACHE_BYTES = 32 * 1024 * 1024  # of schema text
 _ENTRY_BYTES = 4096
 
-_Compiled = tuple[Callable[[bytes], object], str | None]  # and a Protobuf message's name
+_Compiled = Callable[[bytes], tuple[str | None, object]]  # gives a Protobuf message's name, and the value
 
 
 class Reader:
@@ -45,27 +45,30 @@ class Reader:
                 indexes, _ = framing.split_message_indexes(framed.indexes)
         if indexes not in self._compiled:
             self._compiled[indexes] = self._compile(indexes, confluent)
-        decode, decoded.message = self._compiled[indexes]
-        decoded.data = decode(payload)
+        decoded.message, decoded.data = self._compiled[indexes](payload)
 
     def _compile(self, indexes: tuple[int, ...], confluent: bool) -> _Compiled:
-        schema, module = self.schema, codec.for_format(self.schema.format)
+        schema = self.schema
         if self._broken is not None:
             raise BadSchema(self._broken)
         try:
             if schema.format is Format.AVRO:
                 from sidecar.codec import avro
 
-                return avro.compile_decoder(schema, bare_bytes=confluent), None
+                return _unnamed(avro.compile_decoder(schema, bare_bytes=confluent))
             if schema.format not in (Format.PROTOBUF, Format.PROTOBUF_NATIVE):
-                return module.compile_decoder(schema, indexes), None
-            from sidecar.codec.protobuf.descriptors import messages_of
+                return _unnamed(codec.for_format(schema.format).compile_decoder(schema, indexes))
+            from sidecar.codec import protobuf
 
-            messages = messages_of(schema)
+            self._messages = protobuf.messages_of(schema)  # held, so that other indexes need no protoc
         except BadSchema as error:
             self._broken = error.message
             raise
-        return module.compile_decoder(schema, indexes), messages.at(indexes).full_name
+        return protobuf.compile_naming_decoder(schema, indexes)
+
+
+def _unnamed(decode: Callable[[bytes], object]) -> _Compiled:
+    return lambda payload: (None, decode(payload))
 
 
 class Readers:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from sidecar.codec.times import likely_unit
+from sidecar.codec.times import UNIT_NAMES, likely_unit
 from sidecar.core import ABSENT, NULL, Batch, Headers, SchemaRef, Side, Strategy
 from sidecar.dialects.concatenated import each_value
 from sidecar.dialects.envelope import (
@@ -260,7 +260,7 @@ def _milliseconds(timestamp: str | float, at: int) -> int:
             and abs(timestamp) < 2**63
             and (unit := likely_unit(int(timestamp)))
         ):
-            problem += f", which looks like {unit}econds, where a number here counts seconds"
+            problem += f", which looks like {UNIT_NAMES[unit]}, where a number here counts seconds"
         raise RefusedRecord(at, f"{problem}", Cause.BAD_REQUEST, path=("timestamp",)) from None
     milliseconds: int = (moment - _EPOCH) // _MILLISECOND
     if not 0 < milliseconds <= MAX_TIMESTAMP:  # the producer would read 0 as "now"

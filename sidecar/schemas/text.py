@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import msgspec
 
+from sidecar.codec.values import without_comments
 from sidecar.core import Format
 
 _PROTO_TOKEN = re.compile(
@@ -25,7 +26,7 @@ def digest(format: Format, text: str) -> bytes:
         content = _write_sorted(list(filter(None, _PROTO_TOKEN.findall(text))))
     else:
         try:
-            content = _write_sorted(_read_exact(text))
+            content = _write_sorted(_read_exact(without_comments(text)))
         except (msgspec.DecodeError, ArithmeticError, RecursionError):
             content = text.encode()
     return format.encode() + sha256(content).digest()

@@ -8,14 +8,16 @@ from typing import Any
 import msgspec
 
 from sidecar.config import Settings, TopicSettings
-from sidecar.core import SCHEMALESS, Caller, Format, Reply, Rules, Schema, Side
+from sidecar.core import SCHEMALESS, Caller, Format, Reply, Rules, Schema, SchemaRef, Side
 from sidecar.dialects import Call
 from sidecar.dialects.light4j import OneTopic
 from sidecar.errors import Refused
+from sidecar.framing import FRAMINGS
 from sidecar.pipeline.capacity import Reservation
 from sidecar.pipeline.produce import Pipeline
 from sidecar.pipeline.request import Options, Request
 from sidecar.samples import compile_sampler
+from sidecar.schemas.cache import SchemaCache
 
 _ATTEMPTS = 20
 _SCHEMALESS_VALUES = {Format.JSON: {"hello": "world"}, Format.STRING: "hello", Format.BINARY: "aGVsbG8="}
@@ -25,10 +27,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 async def describe_topic(settings: Settings, pipeline: Pipeline, topic: str) -> Reply:
     await pipeline.broker.require_topic(topic)
-    schemas: dict[Side, Schema | None] = {}
-    for side in ("key", "value"):
-        subject = pipeline.cache.subject(topic, side)
-        schemas[side] = await pipeline.cache.latest(topic, subject, 0) if subject else None
+    schemas = await topic_schemas(settings, pipeline.cache, topic)
     answer: dict[str, Any] = {"topic": topic} | {
         side: schema and _shown(schema) for side, schema in schemas.items()
     }
@@ -37,6 +36,22 @@ async def describe_topic(settings: Settings, pipeline: Pipeline, topic: str) -> 
     except Refused as error:
         answer |= {"example": None, "note": f"could not make an example: {error.message}"}
     return Reply(200, msgspec.json.format(_encode(answer)) + b"\n")
+
+
+async def topic_schemas(settings: Settings, cache: SchemaCache, topic: str) -> dict[Side, Schema | None]:
+    """Those that a request gets by naming none."""
+    own = settings.topic(topic)
+    versions: dict[Side, int | None] = {"key": own.key_schema_version, "value": own.value_schema_version}
+    schemas: dict[Side, Schema | None] = {}
+    for side, version in versions.items():
+        subject = cache.subject(topic, side)
+        if subject is None:
+            schemas[side] = None
+        elif version is None:
+            schemas[side] = await cache.latest(topic, subject, 0)
+        else:
+            schemas[side] = await cache.pinned(SchemaRef(subject=subject, version=version))
+    return schemas
 
 
 def _shown(schema: Schema) -> dict[str, object]:
@@ -111,7 +126,7 @@ def _schemaless_format(settings: TopicSettings) -> Format:
     format = Format(settings.value_format.upper()) if settings.value_format else None
     if format in SCHEMALESS:
         return format
-    if format is not None or settings.framing != "confluent" or settings.auto_register:
+    if format is not None or FRAMINGS[settings.framing].uses_single_object or settings.auto_register:
         raise Refused("this topic has no value schema yet; register one, or send its text as valueSchema")
     return Format.JSON
 

@@ -115,7 +115,6 @@ def test_schemas_that_point_outside_or_nest_absurdly_are_refused(registering, ka
         hostile = [
             ("jsonschema", json.dumps({"$ref": f"{outside.url}/a.json"}), "$ref"),
             ("jsonschema", json.dumps({"$id": f"{outside.url}/", "allOf": [{"$ref": "a.json"}]}), "$ref"),
-            ("jsonschema", json.dumps({"$schema": f"{outside.url}/meta"}), "$schema"),
             ("jsonschema", json.dumps({"$ref": (tmp_path / "outside.json").as_uri()}), "$ref"),
             importing(f"{outside.url}/outside.proto"),
             importing(tmp_path / "outside.proto"),

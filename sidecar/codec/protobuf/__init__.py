@@ -8,11 +8,11 @@ from sidecar.codec.protobuf.codec import ProtobufCodec
 from sidecar.codec.protobuf.descriptors import NativeDefinition, messages_of
 from sidecar.core import Codec, Rules, Schema
 
-__all__ = ["compile_codec", "compile_decoder", "compile_naming_decoder", "native_definition"]
+__all__ = ["compile_codec", "compile_decoder", "compile_naming_decoder", "messages_of", "native_definition"]
 
 
 def compile_codec(schema: Schema, rules: Rules) -> Codec:
-    return ProtobufCodec(*messages_of(schema).named(rules.message), rules)
+    return ProtobufCodec(messages_of(schema), rules)
 
 
 def compile_decoder(schema: Schema, message_indexes: tuple[int, ...]) -> Callable[[bytes], object]:

@@ -5,9 +5,9 @@ from threading import get_ident
 from typing import Any
 
 import msgspec
-from google.protobuf.descriptor import Descriptor
 from msgspec import Raw
 
+from sidecar.codec.protobuf.descriptors import Messages
 from sidecar.codec.protobuf.encoder import Writers
 from sidecar.codec.protobuf.large_items import LARGE_BYTES, OutOfTime, large_threads, time_limit
 from sidecar.codec.protobuf.readers import Reread
@@ -25,7 +25,9 @@ class ProtobufCodec:
     If that cannot be written, it is read as plain JSON with every digit, which alone decides on a refusal.
     """
 
-    def __init__(self, message: Descriptor, indexes: tuple[int, ...], rules: Rules) -> None:
+    def __init__(self, messages: Messages, rules: Rules) -> None:
+        self._messages = messages  # held, so that the same text under other rules needs no protoc
+        message, indexes = messages.named(rules.message)
         self.name: str | None = message.full_name
         self.message_indexes = indexes
         shapes = Shapes(message, rules.ignore_unknown_fields)

@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Iterator
-from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import msgspec
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -18,7 +18,6 @@ from sidecar.errors import BadSchema, Refused, quote, suggest
 
 Indexes = tuple[int, ...]
 
-_CACHED_SCHEMAS = 32
 _SHOWN_NAMES = 20
 
 
@@ -50,9 +49,6 @@ class Messages:
             )
         return self._pool.FindMessageTypeByName(name), self._paths[name]
 
-    def at(self, indexes: Indexes) -> Descriptor:
-        return self.candidates(indexes)[0]
-
     def candidates(self, indexes: Indexes) -> list[Descriptor]:
         """The message that Java means by these indexes, then any other that they mean if groups count."""
         names = [
@@ -68,6 +64,10 @@ class Messages:
         return [self._pool.FindMessageTypeByName(name) for name in dict.fromkeys(names)]
 
 
+# Codecs keep theirs alive, so that a descriptor pool is freed with the last codec that is charged for it.
+_in_use: WeakValueDictionary[Schema, Messages] = WeakValueDictionary()
+
+
 def listed(names: list[str]) -> str:
     more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
     return ", ".join(map(quote, names[:_SHOWN_NAMES])) + more
@@ -79,12 +79,11 @@ def is_map(field: FieldDescriptor) -> bool:
 
 def messages_of(schema: Schema) -> Messages:
     # Without its id and subject, the same text is compiled once for every topic that uses it.
-    return _load(Schema(schema.format, schema.text, schema.references))
-
-
-@lru_cache(_CACHED_SCHEMAS)
-def _load(schema: Schema) -> Messages:
-    return _from_native(schema.text) if schema.format is Format.PROTOBUF_NATIVE else _from_source(schema)
+    key = Schema(schema.format, schema.text, schema.references)
+    if (messages := _in_use.get(key)) is None:
+        native = schema.format is Format.PROTOBUF_NATIVE
+        messages = _in_use[key] = _from_native(schema.text) if native else _from_source(schema)
+    return messages
 
 
 def _from_source(schema: Schema) -> Messages:

@@ -188,9 +188,10 @@ def test_a_chain_of_messages_may_be_longer_than_the_stack():
 
 def test_one_text_is_compiled_once_for_all_rules_and_subjects(monkeypatch):
     schema = proto3("message Once {} message Twice {}", id=1)
-    compile_codec(schema, Rules())
+    once = compile_codec(schema, Rules())
     monkeypatch.delattr(subprocess, "run")
     assert compile_codec(structs.replace(schema, id=2), Rules(message="Twice")).name == "Twice"
+    assert once.name == "Once"
 
 
 def test_versions_of_one_message_compile_side_by_side():

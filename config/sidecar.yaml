@@ -139,9 +139,11 @@ limits:
   idle_timeout: 120
   max_cached_schemas: 1000
 
-idempotency:                         # how long, and in how much memory, answers are kept for retries
-  max_age: 3600
-  max_bytes: 16777216
+idempotency:                         # see docs/delivery.md
+  max_age: 3600                      # how long a key is kept
+  max_bytes: 16777216                # of memory
+  max_disk_bytes: 2147483648         # of disk: about 7 million one-record answers
+  # redis_url: redis://redis:6379/0  # shares keys among replicas; needs the `redis` extra
 
 spool:
   max_bytes: 4294967296

@@ -55,6 +55,7 @@ class SchemaRef(Struct, frozen=True, cache_hash=True, gc=False):
     message: str | None = None  # a Protobuf message's full name
     strategy: Strategy | None = None
     raw: bool = False  # the items are not JSON, but the payloads' own bytes
+    labelled: bool = False  # each record has a content-type header, which must follow its schema's format
 
     @property
     def pinned(self) -> bool:

@@ -59,6 +59,7 @@ class Option(Enum):
 
     BYTES_ENCODING = auto()
     KEY_FORMAT = auto()
+    VALUE_ENCODING = auto()  # sending the value in a form that a schema can take
     VALUE_FORMAT = auto()
     VALUE_VERSION = auto()
 

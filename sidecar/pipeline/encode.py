@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 from sidecar import metrics
 from sidecar.codec.times import refuse_other_unit
 from sidecar.config import Settings
-from sidecar.core import ABSENT, NULL, Batch, Broker, Headers, Messages, Outcome, Side
+from sidecar.core import ABSENT, NULL, Batch, Broker, Format, Headers, Messages, Outcome, Side
 from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord, Unavailable
 from sidecar.pipeline.capacity import Reservation
 from sidecar.pipeline.time_slices import SLICE_SECONDS, TimeSlices
@@ -25,6 +25,12 @@ SLICE_BYTES = 64 * 1024
 MAX_ERRORS = 20  # that one refusal lists
 _PARSED_BYTES = {b"{": 240, b"[": 100, b",": 70}  # what the element that each begins may take, once parsed
 _COUNTED_BYTES = 128 * 1024  # the elements of a smaller item fit in what the process keeps spare
+_CONTENT_TYPES = {
+    Format.AVRO: b"application/avro",
+    Format.PROTOBUF: b"application/protobuf",
+    Format.PROTOBUF_NATIVE: b"application/protobuf",
+    Format.STRING: b"text/plain",
+}
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _flatten = chain.from_iterable
@@ -75,6 +81,8 @@ class Encoder:
         size_before = encoding.size
         if writer := await self._encode_side(batch, "value", values, messages.values, outcome, encoding):
             messages.value_schema = writer.schema
+            if batch.value_ref.labelled and writer.schema and writer.schema.format in _CONTENT_TYPES:
+                _relabel(messages, _CONTENT_TYPES[writer.schema.format])
             if writer.header:
                 _add_header(messages, writer.header, messages.values)
         if writer := await self._encode_side(batch, "key", batch.keys, messages.keys, outcome, encoding):
@@ -227,6 +235,14 @@ def _add_header(messages: Messages, header: tuple[str, bytes], payloads: list[by
     before: list[Headers] = messages.headers or [[]] * len(payloads)
     messages.headers = [
         own if payload is None else [*own, header] for own, payload in zip(before, payloads, strict=True)
+    ]
+
+
+def _relabel(messages: Messages, content_type: bytes) -> None:
+    """In new lists: a dead letter keeps the label that it came with."""
+    label = "content-type", content_type
+    messages.headers = [
+        [label if header[0] == "content-type" else header for header in own] for own in messages.headers or ()
     ]
 
 

@@ -107,6 +107,7 @@ class Chooser:
         raise Refused(
             f"topic {quote(self._topic)} {has}, and its readers could not read a schemaless {format} value",
             remedy=f"send the value under the schema, or set {self._setting('allow_schemaless')}: true",
+            option=Option.VALUE_ENCODING,
         )
 
     async def _pinned(self, ref: SchemaRef) -> Schema:

@@ -50,7 +50,7 @@ class Records:
                 return await pipeline.produce(_single(http, target, caller, reservation, arrivals.pop()))
             if single_only:
                 raise reader.error or _not_offered(single_only, "a stream")
-            await pipeline.broker.require_topic(topic)
+            await pipeline.require_topic(topic)
             return await Stream(pipeline, self._backlog, http, target, caller, reader).run(arrivals)
         finally:
             reader.close()
@@ -67,7 +67,7 @@ class Records:
             ids, items = read_entries(body, reservation.require)
             records = to_batches(topic, items, len(body))
             del body, items
-            await self._pipeline.broker.require_topic(topic)
+            await self._pipeline.require_topic(topic)
             reply = partial(Reports(target.params["cluster"], records).of_entries, ids)
             trace = trace_context(http.headers)
             return await self._pipeline.produce(

@@ -121,7 +121,7 @@ def test_schemas_that_point_outside_or_nest_absurdly_are_refused(registering, ka
             importing(f"{'../' * 10}{str(tmp_path)[1:]}/outside.proto"),
             ("jsonschema", '{"not":' * deep + "{}" + "}" * deep, "deep"),
             ("avro", '{"type":"map","values":' * deep + '"int"' + "}" * deep, "deep"),
-            ("protobuf", 'syntax = "proto3";' + "message A {" * deep + "}" * deep, "nest"),
+            ("protobuf", 'syntax = "proto3";' + "message A {" * 500 + "}" * 500, "nest"),
         ]
         replies = [threads.submit(send, format, text) for format, text, _ in hostile]
         answered = 0

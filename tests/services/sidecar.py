@@ -57,7 +57,7 @@ class Sidecar(Service):
             command += ["--config", config_file]
         # A developer's own settings must not point a test at their cluster.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SIDECAR_")}
-        env = inherited | {"PYTHONUNBUFFERED": "1"} | self._env
+        env = inherited | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(self.folder)} | self._env
         self._process = self._spawn("sidecar", [*command, *args], env=env)
         self.pid = self._process.pid
         self._process.wait_until(lambda: accepts_connections(self.port))

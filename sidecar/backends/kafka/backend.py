@@ -6,6 +6,7 @@ from functools import cached_property
 
 from sidecar.backends.kafka.broker import KafkaBroker
 from sidecar.config import Settings
+from sidecar.config.topic_table import with_topic_table
 from sidecar.core import Registry, TopicNames
 from sidecar.errors import ConfigError, quote
 from sidecar.serializers.choice import Chooser
@@ -35,7 +36,7 @@ class KafkaBackend:
                 "no broker is named: give --kafka HOST:PORT, --pulsar URL and --pulsar-admin URL, or "
                 "--config FILE (or run `sidecar dev`, which needs none)"
             )
-        self.settings = settings
+        self.settings = with_topic_table(settings, self.names)
         self.delivery_timeout = settings.kafka.delivery_timeout
         self._embedded = embedded
 

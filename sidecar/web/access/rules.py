@@ -1,12 +1,12 @@
 """Which callers may write which topics, and which are admins."""
 
-import fnmatch
 import math
 import re
 
 from msgspec import Struct
 
 from sidecar.config.access import AuthSettings, Callers
+from sidecar.config.topic_table import wildcard_regex
 from sidecar.core import TopicNames
 from sidecar.errors import ConfigError
 from sidecar.web.tls import Certificate
@@ -48,7 +48,7 @@ class Grants:
 
     def _topic_regex(self, pattern: str) -> str:
         try:
-            return _regex(self._names.canonical_pattern(pattern))
+            return wildcard_regex(self._names.canonical_pattern(pattern))
         except ConfigError as error:
             raise ConfigError(f"auth.rules: {error}") from None
 
@@ -60,12 +60,7 @@ def _fits(callers: Callers, token: Token, certificate: Certificate | None) -> bo
         (callers.certificate, (certificate and certificate.names) or ("",)),
     )
     return all(
-        any(re.fullmatch(_regex(pattern), name) for name in names)
+        any(re.fullmatch(wildcard_regex(pattern), name) for name in names)
         for pattern, names in conditions
         if pattern is not None
     )
-
-
-def _regex(pattern: str) -> str:
-    """Only * is special. fnmatch's translation does not backtrack, however many there are."""
-    return fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", pattern))

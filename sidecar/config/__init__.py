@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from sidecar.config import topics
 from sidecar.config.access import AuthSettings, TlsSettings
 from sidecar.config.kafka import KafkaSettings as KafkaSettings
 from sidecar.config.pulsar import PulsarSettings
@@ -12,15 +11,9 @@ from sidecar.config.registry import RegistrySettings as RegistrySettings
 from sidecar.config.section import Count, Port, Seconds, Section
 from sidecar.config.state import IdempotencySettings as IdempotencySettings
 from sidecar.config.state import SpoolSettings
+from sidecar.config.topics import TopicSettings as TopicSettings
 
 MIB = 1024 * 1024
-
-
-class TopicSettings(topics.TopicSettings, frozen=True):
-    dead_letter: str | None = None
-    spool: bool = False
-    key_field: str | None = None  # a JSON Pointer
-    copy_headers: tuple[str, ...] = ()
 
 
 class ManagementSettings(Section, frozen=True):

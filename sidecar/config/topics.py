@@ -31,6 +31,10 @@ class TopicSettings(Section, frozen=True):
     value_schema_version: Version | None = None
     key_subject_strategy: Strategy = "topic_name"
     value_subject_strategy: Strategy = "topic_name"
+    dead_letter: str | None = None
+    spool: bool = False
+    key_field: str | None = None  # a JSON Pointer
+    copy_headers: tuple[str, ...] = ()
 
     def strategy(self, side: Side) -> Strategy:
         return self.key_subject_strategy if side == "key" else self.value_subject_strategy

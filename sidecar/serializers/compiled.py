@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from sidecar import codec
+from sidecar.codec.ready import Checked
 from sidecar.core import Codec, Format, Rules, Schema
 from sidecar.errors import Cause, ConfigError, Refused
 from sidecar.framing import SingleObject
@@ -44,6 +45,10 @@ class Compiler:
         return await self._once(
             schema, rules, lambda: codec.for_format(schema.format).compile_codec(schema, rules)
         )
+
+    async def check(self, schema: Schema, rules: Rules, max_elements: int) -> Codec:
+        """The codec for payloads that their sender encoded."""
+        return await self._once(schema, (Checked, rules), partial(Checked, schema, rules, max_elements))
 
     async def single_object(self, schema: Schema) -> SingleObject:
         def work() -> tuple[bytes, bytes, list[Schema]]:

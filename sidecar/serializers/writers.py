@@ -3,6 +3,7 @@
 import asyncio
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sidecar.codec import schemaless
 from sidecar.config import Settings
@@ -11,6 +12,7 @@ from sidecar.errors import Refused
 from sidecar.schemas.cache import SchemaCache
 from sidecar.serializers.choice import Chooser
 from sidecar.serializers.compiled import Compiler
+from sidecar.serializers.ready import ready_codec
 
 RECENT_FOR = 0.1  # seconds that a choice is reused without asking the cache
 
@@ -58,21 +60,23 @@ class Writers:
         )
         compiler = self._compiler.for_topic(topic)
         chooser = self._chooser(self._cache, compiler, self._settings, topic, side, rules)
-        choice = await chooser.choose(ref, fresh=fresh, register=register)
+        choice = await chooser.choose(
+            replace(ref, raw=False) if ref.raw else ref, fresh=fresh, register=register
+        )
         format = choice.format if isinstance(choice, Schema) else choice
         if ref.message is not None and format not in (Format.PROTOBUF, Format.PROTOBUF_NATIVE):
             raise Refused(f"the request names a Protobuf message for the {side}, which is not Protobuf")
-        if not isinstance(choice, Schema):
-            writer = Writer(schemaless.codec_for(choice, side))
-        elif choice.format in SCHEMALESS:
-            writer = Writer(schemaless.codec_for(choice.format, side), schema=choice)
+        schema = choice if isinstance(choice, Schema) else None
+        if ref.raw:
+            codec = await ready_codec(compiler, choice, ref, rules, self._settings.limits.max_elements)
+        elif schema is None or format in SCHEMALESS:
+            codec = schemaless.codec_for(format, side)
         else:
-            writer = Writer(await compiler.codec(choice, rules), schema=choice)
-            if chooser.framed and not chooser.unregistered:
-                avro = await chooser.single_object(choice)
-                writer.codec, writer.prefix, writer.header = chooser.framing.write(
-                    choice, writer.codec, avro, side
-                )
+            codec = await compiler.codec(schema, rules)
+        writer = Writer(codec, schema=schema)
+        if schema and format not in SCHEMALESS and chooser.framed and not chooser.unregistered:
+            avro = await chooser.single_object(schema)
+            writer.codec, writer.prefix, writer.header = chooser.framing.write(schema, codec, avro, side)
         writer.aged = bool(chooser.max_age)
         writer.unregistered = chooser.unregistered
         self.recent.pop(question, None)

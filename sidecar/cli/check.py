@@ -12,6 +12,7 @@ from sidecar.cli.options import SERVICES, with_settings
 from sidecar.cli.terminal import quieten_logs
 from sidecar.config import Settings
 from sidecar.core import SCHEMALESS, Format, Registry, SchemaRef, Side
+from sidecar.dialects.events.settings_check import check_event_settings
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, quote
 from sidecar.framing import FRAMINGS
 from sidecar.schemas.cache import SchemaCache
@@ -94,10 +95,12 @@ class Checks:
     async def _configuration(self, backend: Backend) -> None:
         settings = self._settings
         with self._trying("configuration"):
+            check_event_settings(settings)
             access = Access(settings, backend.names)
             self._opened.push_async_callback(access.close)
             await access.check()
-            self._say("ok", "configuration", f"would listen on {settings.host}, port {settings.listen_port}")
+            place = settings.socket or f"{settings.host}, port {settings.listen_port}"
+            self._say("ok", "configuration", f"would listen on {place}")
         with self._trying("tls"):
             if server_tls(settings.tls):
                 self._say("ok", "tls", "the certificate and its key load")

@@ -12,7 +12,7 @@ from msgspec import Meta, Raw, inspect
 
 from sidecar.codec.times import likely_unit
 from sidecar.codec.values import read_base64
-from sidecar.core import NULL, Format
+from sidecar.core import NULL, BytesEncoding, Format
 from sidecar.errors import Cause, InvalidValue, Path, Refused, RefusedRecord, quote, suggest
 from sidecar.framing import RESERVED_HEADERS
 
@@ -34,6 +34,7 @@ _REQUEST_FORMATS = (
 _FORMATS: dict[str | int | None, Format | None] = {None: None}
 for _number, _format in enumerate(_REQUEST_FORMATS):
     _FORMATS |= dict.fromkeys((_number, str(_number), _format.value, _format.lower()), _format)
+_BYTES_ENCODINGS: dict[str, BytesEncoding] = {"base64": "base64", "avro": "avro"}
 
 _WHERE = re.compile(r"(.*) - at `\$\.?(.*)`", re.S)
 _STEP = re.compile(r"\[(\d{1,9})\]|(\w+)")
@@ -49,7 +50,7 @@ _TYPE_NAMES = {
     "array": "an array",
 }
 SURVEYED_BYTES = 256 * 1024  # whatever a smaller body holds fits in what the process keeps spare
-_PARSED_HEADER_BYTES = 230
+PARSED_HEADER_BYTES = 230
 _CHECKED_PIECE_BYTES = 256 * 1024
 
 
@@ -73,7 +74,7 @@ class EnvelopeReader(Generic[T]):
 
     def read(self, body: bytes, require_memory: Callable[[int], None]) -> T:
         if not body.isascii():
-            body = _checked_utf8(body)
+            body = checked_utf8(body)
         try:
             if len(body) > SURVEYED_BYTES:
                 self._survey(body, require_memory)
@@ -81,7 +82,7 @@ class EnvelopeReader(Generic[T]):
         except msgspec.ValidationError as error:
             raise self._refusal(str(error)) from None
         except msgspec.DecodeError as error:
-            problem, remedy = _explain_broken_json(body, str(error))
+            problem, remedy = explain_broken_json(body, str(error))
             raise Refused(problem, Cause.BAD_JSON, remedy=remedy) from None
         except RecursionError:
             raise Refused("the JSON is nested too deeply", Cause.BAD_JSON) from None
@@ -90,11 +91,7 @@ class EnvelopeReader(Generic[T]):
         if not records:
             raise Unprocessable("there are none", remedy="send at least one", path=("records",))
         if records > self.max_records:
-            raise Refused(
-                f"there are over {self.max_records} records (limits.max_records)",
-                Cause.TOO_LARGE,
-                remedy="send fewer in each request",
-            )
+            raise too_many_records(self.max_records)
 
     def _survey(self, body: bytes, require_memory: Callable[[int], None]) -> None:
         """Stops at a limit, where decoding would first build millions of empty records or headers."""
@@ -120,7 +117,7 @@ class EnvelopeReader(Generic[T]):
         envelope = struct(records, ("entries", *records[1:]), ("batches", list[batch], None))  # type: ignore[valid-type]
         with suppress(msgspec.ValidationError):  # the real reading says what is wrong
             msgspec.json.decode(body, type=envelope, strict=False)
-        require_memory(headers * _PARSED_HEADER_BYTES)
+        require_memory(headers * PARSED_HEADER_BYTES)
 
     def _refusal(self, message: str) -> Refused:
         located = _WHERE.fullmatch(message)
@@ -135,6 +132,11 @@ class EnvelopeReader(Generic[T]):
         return Refused(f"{subject}{problem[0].lower()}{problem[1:]}{each}", path=path)
 
 
+def too_many_records(most: int) -> Refused:
+    problem = f"there are over {most} records (limits.max_records)"
+    return Refused(problem, Cause.TOO_LARGE, remedy="send fewer in each request")
+
+
 def _count_headers(headers: Raw) -> int:
     """At least their number, as an object or as a list."""
     return bytes(headers).count(b",") + 1
@@ -146,6 +148,12 @@ def read_format(name: str | int | None, *path: str) -> Format | None:
     if isinstance(name, str) and name.lower() in _FORMATS:
         return _FORMATS[name.lower()]
     raise Refused(f"expected one of {', '.join(_REQUEST_FORMATS)}, got {quote(str(name))}", path=path)
+
+
+def read_bytes_encoding(name: str | None) -> BytesEncoding | None:
+    if name is not None and name.lower() not in _BYTES_ENCODINGS:
+        raise Refused(f"expected base64 or avro, got {quote(name)}", path=("bytesEncoding",))
+    return None if name is None else _BYTES_ENCODINGS[name.lower()]
 
 
 def read_schema_text(raw: msgspec.Raw) -> str | None:
@@ -193,7 +201,7 @@ def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:
     return timestamps
 
 
-def _checked_utf8(body: bytes) -> bytes:
+def checked_utf8(body: bytes, whole: str = "the body", content: str = "JSON") -> bytes:
     """msgspec does not check the text that it passes over. Decoded whole, it could grow fourfold."""
     done = 0
     try:
@@ -202,19 +210,19 @@ def _checked_utf8(body: bytes) -> bytes:
             done += utf_8_decode(body[done:end], "strict", end >= len(body))[1]
     except UnicodeDecodeError as error:
         raise Refused(
-            f"the body is not UTF-8 (at byte {done + error.start})",
+            f"{whole} is not UTF-8 (at byte {done + error.start})",
             Cause.BAD_JSON,
-            remedy="send JSON as UTF-8, with Content-Encoding if it is compressed",
+            remedy=f"send {content} as UTF-8, with Content-Encoding if it is compressed",
         ) from None
     return body.removeprefix(BOM_UTF8)
 
 
-def _explain_broken_json(body: bytes, message: str) -> tuple[str, str]:
+def explain_broken_json(body: bytes, message: str, whole: str = "the body") -> tuple[str, str]:
     """The problem, and any remedy."""
     if not body.strip():
         return "the body is empty", 'send JSON such as {"records":[{"value":...}]}'
     if b"\0" in body[:2]:
-        return "the body looks like UTF-16 or UTF-32", "send JSON as UTF-8"
+        return f"{whole} looks like UTF-16 or UTF-32", "send JSON as UTF-8"
     if "surrogate" in message or "truncated" in message or "escape" in message:
         for escape in _ESCAPE.finditer(body):
             if escape[1]:
@@ -224,12 +232,13 @@ def _explain_broken_json(body: bytes, message: str) -> tuple[str, str]:
                     "",
                 )
     if not (at := _BYTE.search(message)):
-        return "the body is not valid JSON: it ends too soon", ""
+        return f"{whole} is not valid JSON: it ends too soon", ""
     position = int(at[1])
     line = body.count(b"\n", 0, position) + 1
+    where = f"byte {position}" if whole == "the line" else f"line {line}, byte {position}"
     near = quote(body[max(0, position - 20) : position + 20].decode(errors="replace"))
     problem = message[: at.start()].removeprefix("JSON is malformed: ").strip()
-    return f"the body is not valid JSON: {problem} at line {line}, byte {position}, near {near}", ""
+    return f"{whole} is not valid JSON: {problem} at {where}, near {near}", ""
 
 
 def _spell_types(names: re.Match[str]) -> str:

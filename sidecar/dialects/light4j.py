@@ -1,5 +1,7 @@
 """light-4j's ProduceRequest, alone at /producers/<topic> or several at /producers."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -11,7 +13,6 @@ from sidecar.core import (
     NULL,
     TRACEABILITY_HEADER,
     Batch,
-    BytesEncoding,
     Failure,
     Headers,
     Outcome,
@@ -28,6 +29,7 @@ from sidecar.dialects.envelope import (
     Version,
     checked_header_name,
     checked_timestamps,
+    read_bytes_encoding,
     read_format,
     read_schema_text,
 )
@@ -41,7 +43,7 @@ from sidecar.dialects.results import (
     worded,
 )
 from sidecar.dialects.statuses import STATUSES
-from sidecar.errors import Cause, Option, Refused, SidecarError, quote
+from sidecar.errors import Cause, Option, Refused, SidecarError
 
 MAX_BATCHES = 1000
 
@@ -70,7 +72,6 @@ _FIELDS = {
     Option.VALUE_VERSION: 'a request names it in "valueSchemaVersion"',
 }
 _ID_HEADERS = {CORRELATION_HEADER.lower(), TRACEABILITY_HEADER.lower()}
-_BYTES_ENCODINGS: dict[str, BytesEncoding] = {"base64": "base64", "avro": "avro"}
 
 _encode = msgspec.json.Encoder().encode
 
@@ -115,15 +116,24 @@ class Position(Struct, gc=False):
     offset: int
 
 
-def refuse(error: SidecarError) -> Reply:
+def refusal(fields: Mapping[Option, str], error: SidecarError) -> Reply:
+    """`fields` says how a request to the route makes each choice."""
     status = STATUSES[error.cause]
-    return Reply(
-        status,
-        _encode(_error_body(status, error.cause, worded(error, _FIELDS)) | every_error(error, _FIELDS)),
-    )
+    body = _error_body(status, error.cause, worded(error, fields)) | every_error(error, fields)
+    return Reply(status, _encode(body))
+
+
+refuse = partial(refusal, _FIELDS)
+
+
+def reply(outcomes: list[Outcome]) -> Reply:
+    """For a request to one topic."""
+    status = status_of(outcomes)
+    return Reply(status, _encode(_answer(outcomes[0], status)))
 
 
 class OneTopic:
+    reply = staticmethod(reply)
     refuse = staticmethod(refuse)
 
     def __init__(self, max_records: int) -> None:
@@ -133,10 +143,6 @@ class OneTopic:
         request = self._reader.read(call.body, call.require_memory)
         self._reader.check_count(len(request.records))
         return [_batch(call.params["topic"], request, len(call.body))]
-
-    def reply(self, outcomes: list[Outcome]) -> Reply:
-        status = status_of(outcomes)
-        return Reply(status, _encode(_answer(outcomes[0], status)))
 
 
 class SeveralTopics:
@@ -224,11 +230,7 @@ def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
     if stamped:
         batch.timestamps = checked_timestamps([record.timestamp for record in records])
     if request.bytes_encoding is not None:
-        batch.bytes_encoding = _BYTES_ENCODINGS.get(request.bytes_encoding.lower())
-        if batch.bytes_encoding is None:
-            raise Refused(
-                f"expected base64 or avro, got {quote(request.bytes_encoding)}", path=("bytesEncoding",)
-            )
+        batch.bytes_encoding = read_bytes_encoding(request.bytes_encoding)
     return batch
 
 

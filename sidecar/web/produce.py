@@ -1,5 +1,6 @@
 """The handler of every route that takes a whole body of records."""
 
+from collections.abc import Callable
 from hashlib import sha256
 
 from aiohttp import web
@@ -21,34 +22,37 @@ async def produce(
     pipeline: Pipeline,
     limits: Limits,
     dialect: Dialect,
+    identity: Callable[[Call], object] | None,
     http: web.BaseRequest,
     target: Target,
     caller: Caller,
 ) -> Reply:
+    """`identity` gives what else decides the records, for a dialect that reads the query or the headers."""
     reservation = pipeline.capacity.admit()
     try:
         headers = http.headers
         body = arrived_body(http, limits) or await read_body(http, limits, reservation, caller)
-        batches = dialect.parse(Call(target.params, target.query, headers, body, reservation.require))
+        call = Call(target.params, target.query, headers, body, reservation.require)
+        batches = dialect.parse(call)
         request = Request(batches, caller, reservation, dialect.reply, target.options)
         if "traceparent" in headers:
             request.trace = trace_context(headers)
-        if "Idempotency-Key" in headers:
-            request.key = idempotency_key(http, target, batches, body)
-        del body  # so that it is freed once it is encoded, and not held while the broker works
+        if "Idempotency-Key" in headers and batches:
+            request.key = idempotency_key(http, target, batches, body, identity and identity(call))
+        del call, body  # so that it is freed once it is encoded, and not held while the broker works
         return await pipeline.produce(request)
     finally:
         reservation.release()
 
 
 def idempotency_key(
-    http: web.BaseRequest, target: Target, batches: list[Batch], body: bytes
+    http: web.BaseRequest, target: Target, batches: list[Batch], body: bytes, more: object = None
 ) -> IdempotencyKey | None:
     if (text := http.headers.get("Idempotency-Key")) is None or target.options.dry_run:
         return None
     if not 0 < len(text) <= MAX_IDEMPOTENCY_KEY_LENGTH:
         raise Refused(f"Idempotency-Key must be 1 to {MAX_IDEMPOTENCY_KEY_LENGTH} characters")
     format = batches[0].value_ref.format  # in v2 it comes from the content type
-    digest = sha256(f"{target.identity} {format} ".encode())
+    digest = sha256(f"{target.identity} {format} {more!a} ".encode())
     digest.update(body)
     return IdempotencyKey(text, digest.digest())

@@ -8,7 +8,8 @@ from aiohttp import web
 from sidecar import metrics
 from sidecar.config import Settings
 from sidecar.core import Caller, Reply
-from sidecar.dialects import Dialect, confluent_v2, confluent_v3_reports, light4j
+from sidecar.dialects import Dialect, confluent_v2, confluent_v3_reports, events, light4j
+from sidecar.dialects.events.query import PARAMETERS
 from sidecar.pipeline.capacity import Capacity
 from sidecar.pipeline.produce import Pipeline
 from sidecar.web.access import Access
@@ -24,8 +25,15 @@ _OK = Reply(200, b"OK", "text/plain")
 
 def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> list[Route]:
     def producing(path: str, dialect: Dialect, *switches: str) -> Route:
-        handler = partial(produce, pipeline, settings.limits, dialect)
+        handler = partial(produce, pipeline, settings.limits, dialect, None)
         return Route("POST", path, handler, dialect.refuse, ("dryRun", "atomic", *switches))
+
+    def taking_events(path: str) -> Route:
+        dialect = events.Events(settings)
+        handler = partial(produce, pipeline, settings.limits, dialect, events.identity)
+        return Route(
+            "POST", path, handler, dialect.refuse, ("dryRun", "atomic", "split"), parameters=PARAMETERS
+        )
 
     async def describe(request: web.BaseRequest, target: Target, caller: Caller) -> Reply:
         access.allow_topic(caller, target.params["topic"])
@@ -41,6 +49,7 @@ def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> li
     return [
         producing("/producers/{topic}", light4j.OneTopic(max_records)),
         producing("/producers", light4j.SeveralTopics(max_records)),
+        taking_events("/events/{topic}"),
         producing("/topics/{topic}", confluent_v2.Produce(max_records), "async"),
         producing("/topics/{topic}/partitions/{partition}", confluent_v2.Produce(max_records), "async"),
         Route("GET", "/producers/{topic}", describe),

@@ -1,19 +1,15 @@
-"""A limit: each broker's client library sending ready bytes and taking every report, with no HTTP."""
+"""A limit: each broker's client library sending ready bytes and taking every report, with no HTTP.
 
-import io
+It runs on the sidecar's interpreter, so it imports nothing that only the benchmark has installed.
+"""
+
 import json
+import pickle
+import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
-from multiprocessing import get_context
-
-import fastavro
-
-from benchmarks.records import schema_text
-from benchmarks.results import BARE_PRODUCER, MeasurementError, Result
-from benchmarks.workload import Workload
 
 _BURST = 100
 _PULSAR_BURSTS_IN_FLIGHT = 100
@@ -22,42 +18,14 @@ Ready = list[tuple[str, bytes]]
 Loop = Callable[[float], int]  # sends for some seconds, waits for the reports, and counts the good ones
 
 
-def measure_bare_producer(workload: Workload, warm_up_seconds: int, seconds: int) -> Result:
-    """Sends the records of an Avro cell, from a process of its own."""
-    cell = workload.cell
-    schema = fastavro.parse_schema(json.loads(schema_text(cell.shape, "avro")))
-    on_kafka = cell.broker == "kafka"
-    ready = []
-    for key, value in workload.records:
-        payload = io.BytesIO()
-        payload.write(bytes(5 if on_kafka else 0))  # as long as Confluent's framing
-        fastavro.schemaless_writer(payload, schema, value)
-        ready.append((key, payload.getvalue()))
-    connect, address = (_kafka, workload.topics.servers) if on_kafka else (_pulsar, workload.topics.url)
-    before = workload.stored()
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        running = pool.submit(_run, connect, address, workload.topic, ready, warm_up_seconds, seconds)
-        warmed, records, cpu_seconds, wall_seconds = running.result()
-    if (stored := workload.stored() - before) != warmed + records:
-        raise MeasurementError(f"{warmed + records} records were acknowledged, and {stored} arrived")
-    return Result(
-        cell,
-        BARE_PRODUCER,
-        records=records,
-        records_per_cpu_second=records / cpu_seconds,
-        records_per_second=records / wall_seconds,
-        cores=cpu_seconds / wall_seconds,
-    )
-
-
-def _run(
-    connect: Callable[..., Loop], address: str, topic: str, ready: Ready, warm_up_seconds: int, seconds: int
-) -> tuple[int, int, float, float]:
-    loop = connect(address, topic, ready)
+def main() -> None:
+    """Reads its arguments as a pickle, and prints records warmed, records, CPU seconds and seconds."""
+    broker, address, topic, ready, warm_up_seconds, seconds = pickle.load(sys.stdin.buffer)
+    loop = {"kafka": _kafka, "pulsar": _pulsar}[broker](address, topic, ready)
     warmed = loop(warm_up_seconds)
     cpu, wall = time.process_time(), time.perf_counter()
     records = loop(seconds)
-    return warmed, records, time.process_time() - cpu, time.perf_counter() - wall
+    print(json.dumps([warmed, records, time.process_time() - cpu, time.perf_counter() - wall]))
 
 
 def _kafka(servers: str, topic: str, ready: Ready) -> Loop:
@@ -119,3 +87,7 @@ def _pulsar(url: str, topic: str, ready: Ready) -> Loop:
         return delivered
 
     return loop
+
+
+if __name__ == "__main__":
+    main()

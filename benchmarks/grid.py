@@ -4,10 +4,22 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
-# The routes that each kind of peer serves; the first is its main one.
-PEER_ROUTES = {"light4j": ("light4j",), "confluent": ("v2", "v3")}
+PEERS = {
+    "bento": "Bento",
+    "connect": "Redpanda Connect",
+    "light4j": "light-4j",
+    "confluent": "Confluent REST Proxy",
+}
+JVM_PEERS = ("light4j", "confluent")
 SCHEMA_FORMATS = ("avro", "jsonschema", "protobuf")
-_MAIN_ROUTES = tuple(routes[0] for routes in PEER_ROUTES.values())
+# Those of Bento and Connect: the body is one value or a value on each line, and is encoded or sent as it is.
+BARE_ROUTES = ("value", "lines", "encode-value", "encode-lines")
+
+Feature = Literal[
+    "jwt", "tls", "audit", "mixed-keys", "dead-letter", "header", "ce-binary", "ce-structured", "encoded"
+]
+# These leave the records as they are, so they are set against a peer that runs without them.
+_ADDED_COSTS = ("jwt", "tls", "audit")
 
 
 @dataclass(frozen=True)
@@ -18,7 +30,7 @@ class Cell:
     shape: str = "flat"
     value_bytes: int | None = None  # of JSON, for the shape `text`
     broker: Literal["kafka", "pulsar"] = "kafka"
-    feature: Literal["jwt", "tls", "audit"] | None = None
+    feature: Feature | None = None
     lookup: Literal["pinned", "unpinned", "max-age"] | None = None  # set where the registry is behind a proxy
     registry_delay_ms: int = 0
     load: Literal["full", "lone", "half", "stream", "million", "startup"] = "full"
@@ -43,14 +55,33 @@ class Cell:
     def streams(self) -> bool:
         return self.load in ("stream", "million")
 
-    def suits(self, peer_kind: str) -> bool:
-        """Peers are attached as they run: on Kafka, with no options and with the registry undelayed."""
-        plain = self.broker == "kafka" and not self.feature and not self.lookup and self.load != "million"
-        return plain and self.route in PEER_ROUTES[peer_kind]
+    @property
+    def job(self) -> "Cell":
+        """What is to be done, by whatever route. The servers of one job take turns, and are compared."""
+        return replace(self, route="", feature=None if self.feature in _ADDED_COSTS else self.feature)
+
+    def for_peer(self, kind: str) -> "Cell | None":
+        """The same job on that peer's cheapest route. Peers run on Kafka, with the registry undelayed."""
+        job = self.job
+        if job.broker != "kafka" or job.feature or job.lookup or job.load == "million":
+            return None
+        if kind == "confluent":
+            return replace(job, route="v3" if job.streams else "v2") if job.format != "string" else None
+        if job.streams:
+            return None
+        if kind == "light4j":
+            return replace(job, route="light4j")
+        body = "value" if job.batch == 1 else "lines"
+        return replace(job, route=f"encode-{body}" if job.format in SCHEMA_FORMATS else body)
 
 
-def on_main_routes(*cells: Cell) -> list[Cell]:
-    return [replace(cell, route=route) for cell in cells for route in _MAIN_ROUTES]
+def on_routes(*cells: Cell, routes: tuple[str, ...] = ("light4j", "v2")) -> list[Cell]:
+    return [replace(cell, route=route) for cell in cells for route in routes]
+
+
+def with_features(cells: list[Cell], *features: Feature) -> list[Cell]:
+    """Each cell as it is, and then with each feature."""
+    return [replace(cell, feature=feature) for cell in cells for feature in (None, *features)]
 
 
 BASE = Cell()
@@ -58,48 +89,69 @@ SINGLE = Cell(batch=1)
 PULSAR = Cell(broker="pulsar")
 STREAM = Cell(route="v3", load="stream")
 MILLION = Cell(route="v3", load="million")
+JSON_SINGLE = Cell(format="json", batch=1)
+LONE = Cell(batch=1, load="lone")
+HEADLINE_ROUTES = ("light4j", "events")
+
+_HEADLINE = (
+    BASE,
+    SINGLE,
+    Cell(format="json"),
+    JSON_SINGLE,
+    Cell(format="jsonschema"),
+    Cell(format="protobuf"),
+)
+_V3_SINGLES = on_routes(SINGLE, JSON_SINGLE, routes=("v3",))
+_LARGE_VALUES = Cell(shape="text", value_bytes=10_000), Cell(shape="text", value_bytes=100_000, batch=10)
+# Features are timed on other records than the headline's, to which the code is tuned.
+_SMALL = Cell(shape="nested", batch=1)
+_MANY = Cell(shape="nested", batch=1000)
+_LARGE = Cell(shape="text", value_bytes=100_000, batch=1)
 
 GROUPS = {
-    "headline": on_main_routes(
-        BASE,
-        SINGLE,
-        Cell(format="json"),
-        Cell(format="json", batch=1),
-        Cell(format="jsonschema"),
-        Cell(format="protobuf"),
-    ),
-    "startup": on_main_routes(Cell(batch=1, load="startup")),
-    "routes": [*on_main_routes(BASE), Cell("v3", "avro", 1), Cell("v3", "json", 1), STREAM, MILLION],
+    "headline": on_routes(*_HEADLINE, routes=HEADLINE_ROUTES),
+    "startup": [Cell(batch=1, load="startup")],
+    "worst": [
+        *_LARGE_VALUES,
+        Cell(format="binary"),
+        Cell(format="string"),
+        Cell(format="json", batch=5000),
+        *_V3_SINGLES,
+        *(replace(cell, feature=feature) for cell in (BASE, SINGLE) for feature in ("audit", "tls")),
+    ],
+    "routes": [*on_routes(*_HEADLINE, routes=("v2",)), *_V3_SINGLES, STREAM, MILLION],
     "formats": [
-        *on_main_routes(Cell(format="jsonschema", batch=1), Cell(format="protobuf", batch=1)),
-        *on_main_routes(Cell(format="binary")),
+        *on_routes(Cell(format="jsonschema", batch=1), Cell(format="protobuf", batch=1)),
+        *on_routes(Cell(format="binary")),
         Cell(format="string"),
     ],
-    "batches": on_main_routes(Cell(batch=5000), Cell(format="json", batch=5000)),
-    "sizes": on_main_routes(
-        *(Cell(shape="text", value_bytes=size) for size in (100, 1000, 10_000)),
-        Cell(shape="text", value_bytes=100_000, batch=10),
-    ),
-    "shapes": on_main_routes(
+    "batches": on_routes(Cell(batch=5000), Cell(format="json", batch=5000)),
+    "sizes": on_routes(*(Cell(shape="text", value_bytes=size) for size in (100, 1000)), *_LARGE_VALUES),
+    "shapes": on_routes(
         *(Cell(format=format, shape=shape) for shape in ("nested", "unions") for format in SCHEMA_FORMATS)
     ),
-    "latency": on_main_routes(Cell(batch=1, load="lone"), Cell(batch=1, load="half"), Cell(load="half")),
+    "latency": on_routes(LONE, Cell(batch=1, load="half"), Cell(load="half"), routes=HEADLINE_ROUTES),
+    "access": with_features([BASE, SINGLE], *_ADDED_COSTS),
     "features": [
-        replace(cell, feature=feature) for cell in (BASE, SINGLE) for feature in (None, "jwt", "tls", "audit")
+        *with_features(
+            [
+                *on_routes(_SMALL, _MANY, routes=("light4j", "v2", "events")),
+                *on_routes(_SMALL, _LARGE, routes=("v3",)),
+            ],
+            "dead-letter",
+            "header",
+        ),
+        *with_features(on_routes(_SMALL, _LARGE, routes=("events",)), "ce-binary", "encoded"),
+        *with_features(on_routes(_SMALL, _MANY, routes=("events",)), "ce-structured"),
     ],
     "cache": [
         Cell(lookup=lookup, registry_delay_ms=delay)
         for lookup in ("pinned", "unpinned", "max-age")
         for delay in (0, 700)
     ],
-    "pulsar": [PULSAR, replace(PULSAR, batch=1), replace(PULSAR, format="json")],
+    "pulsar": with_features([PULSAR, replace(PULSAR, batch=1), replace(PULSAR, format="json")], "mixed-keys"),
 }
 ALL = list(dict.fromkeys(cell for cells in GROUPS.values() for cell in cells))
-
-
-def top_rate_cells(cell: Cell) -> list[Cell]:
-    """Those whose results set the rate of a cell at half load."""
-    return on_main_routes(replace(cell, load="full"))
 
 
 def select(names: list[str]) -> list[Cell]:
@@ -110,5 +162,10 @@ def select(names: list[str]) -> list[Cell]:
         if not cells:
             raise KeyError(name)
         chosen.update(cells)
-    chosen.update(*(top_rate_cells(cell) for cell in chosen if cell.load == "half"))
+    # A cell at half load takes its rate from the same cell at full load.
+    chosen.update([replace(cell, load="full") for cell in chosen if cell.load == "half"])
     return [cell for cell in ALL if cell in chosen]
+
+
+def by_job(cells: list[Cell]) -> list[list[Cell]]:
+    return [[cell for cell in cells if cell.job == job] for job in dict.fromkeys(cell.job for cell in cells)]

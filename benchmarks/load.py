@@ -37,7 +37,7 @@ async def one_request(server: Server, workload: Workload) -> str:
     """Returns the reply's text."""
     async with (
         _session(server, workload, _TIMEOUT_SECONDS) as session,
-        session.post(server.url + workload.path, data=workload.bodies[0]) as reply,
+        session.post(server.url + workload.paths[0], data=workload.bodies[0]) as reply,
     ):
         text = (await reply.text())[:400]
     if reply.status != 200:
@@ -49,7 +49,8 @@ def saturate(server: Server, workload: Workload, seconds: int) -> Sent:
     """With wrk, because a generator in Python would take a core from the server and the broker."""
     connections, batch = workload.connections, workload.cell.batch
     with tempfile.NamedTemporaryFile(prefix="bench-") as bodies:
-        bodies.writelines(b"%d\n%b" % (len(body), body) for body in workload.bodies)
+        for path, body in zip(workload.paths, workload.bodies, strict=True):
+            bodies.write(b"%d %b\n%b" % (len(body), path.encode(), body))
         bodies.flush()
         command = [
             *(
@@ -60,7 +61,7 @@ def saturate(server: Server, workload: Workload, seconds: int) -> Sent:
                 f"--timeout={_TIMEOUT_SECONDS}s",
             ),
             *(f"--header={name}: {value}" for name, value in _headers(server, workload).items()),
-            *("-s", Path(__file__).with_name("wrk.lua"), server.url + workload.path),
+            *("-s", Path(__file__).with_name("wrk.lua"), server.url),
             *("--", bodies.name, str(seconds), str(connections)),
         ]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as wrk:
@@ -88,7 +89,7 @@ async def paced(server: Server, workload: Workload, seconds: float, rate: float 
     """A fixed rate of requests, with latency counted from the schedule; with no rate, one lone caller."""
     load = Load(seconds, 1 if rate is None else workload.connections, rate)
     async with _session(server, workload, _TIMEOUT_SECONDS) as session:
-        tally = await load.run(session, URL(server.url + workload.path), workload.bodies)
+        tally = await load.run(session, URL(server.url + workload.paths[0]), workload.bodies)
     for status, failure in tally.failures.items():
         raise MeasurementError(f"{failure.requests} requests failed ({status}): {failure.first_error}")
     return Sent(
@@ -116,7 +117,7 @@ async def stream(server: Server, workload: Workload, seconds: float, max_records
 
     async with (
         _session(server, workload, seconds + _TIMEOUT_SECONDS) as session,
-        session.post(server.url + workload.path, data=chunks()) as reply,
+        session.post(server.url + workload.paths[0], data=chunks()) as reply,
     ):
         unfinished = b""
         async for received in reply.content.iter_any():
@@ -128,7 +129,7 @@ async def stream(server: Server, workload: Workload, seconds: float, max_records
 
 
 def _headers(server: Server, workload: Workload) -> dict[str, str]:
-    return {"Content-Type": workload.content_type, **server.headers}
+    return workload.headers | server.headers
 
 
 def _session(server: Server, workload: Workload, timeout: float) -> aiohttp.ClientSession:

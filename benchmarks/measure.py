@@ -1,11 +1,14 @@
-"""Measures each cell: every server in turn, warmed up, with a check that its records arrived."""
+"""Measures each job: its servers warmed up and then in turns, with a check that their records arrived."""
 
+import json
 import math
+import pickle
+import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import aiohttp
 import click
@@ -13,12 +16,11 @@ import uvloop
 from confluent_kafka import KafkaException
 
 from benchmarks import grid, load, meter, servers
-from benchmarks.bare_producers import measure_bare_producer
 from benchmarks.grid import Cell
-from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US, MeasurementError, Result
-from benchmarks.servers import Server
+from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US, MeasurementError, Result, best, rivals
+from benchmarks.servers import Build, Server
 from benchmarks.services import Services
-from benchmarks.workload import Workload, prepare
+from benchmarks.workload import Workload, avro_payload, prepare
 from tests.services.process import ServiceError
 
 _FAILURES = (MeasurementError, ServiceError, KafkaException, aiohttp.ClientError, OSError)
@@ -26,8 +28,13 @@ _STARTS = 3
 _PEER_WARM_UP_CELLS = 6
 _EXTRA_PEER_ROUNDS = 3
 _STILL_WARMING = 1.15  # one round's records per CPU-second over the round before
+_VALUES_CHECKED = 50
 _MILLION_SECONDS = 120
 _RATE_WITHOUT_PEERS = 2000  # requests a second that the paced generator makes with ease
+_BARE_PRODUCER_CELLS = grid.BASE, replace(grid.PULSAR, feature="mixed-keys")  # the bare loop mixes keys
+
+Start = Callable[[], AbstractContextManager[Server]]
+Round = Callable[[], Result]
 
 
 @dataclass(frozen=True)
@@ -38,25 +45,56 @@ class Options:
     repeat: int
     seed: int
     variables: dict[str, str]
+    python: str
+    once: set[Cell]  # not repeated
+    baselines: list[Build]
+    baseline_cells: set[Cell]
     peers: list[Server]
     peer_commands: dict[str, str]
+
+
+@dataclass
+class _Contender:
+    cell: Cell
+    name: str
+    rounds: int
+    ready: AbstractContextManager[Round]  # starts and warms up the server
+    url: str | None = None
+    measure: Round | None = None
+    results: list[Result] = field(default_factory=list)
+    error: str | None = None
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        try:
+            yield
+        except _FAILURES as error:
+            self.error = str(error) or type(error).__name__
+
+    def outcome(self) -> Result:
+        if self.error:
+            return Result(self.cell, self.name, self.url, self.error)
+        ranked = sorted(self.results, key=lambda result: result.score)
+        return replace(ranked[(len(ranked) - 1) // 2], url=self.url)
 
 
 class Run:
     def __init__(self, options: Options, services: Services) -> None:
         self.results: list[Result] = []
         self._options = options
-        self._services = services
+        self._prepare = partial(prepare, services=services, seed=options.seed)
 
     def warm_up_peers(self, cells: list[Cell]) -> None:
         """A JVM compiles what it runs, so the time is shared among the first cells that it will meet."""
         seconds = self._options.peer_warm_up_seconds
         for peer in self._options.peers:
-            mix = [cell for cell in cells if cell.suits(peer.name) and cell.load != "startup"]
-            mix = mix[: min(seconds, _PEER_WARM_UP_CELLS)]
+            if peer.name not in grid.JVM_PEERS:
+                continue
+            its_cells = dict.fromkeys(peer.cell_for(cell) for cell in cells if cell.load != "startup")
+            mix = [cell for cell in its_cells if cell][: min(seconds, _PEER_WARM_UP_CELLS)]
             for cell in mix:
                 click.echo(f"warming up {peer.name} at {peer.url} on {cell.name}", err=True)
-                workload = prepare(cell, self._services, self._options.seed)
+                workload = self._prepare(cell)
                 share = math.ceil(seconds / len(mix))
                 try:
                     uvloop.run(load.one_request(peer, workload))
@@ -67,56 +105,93 @@ class Run:
                 except _FAILURES as error:
                     click.echo(f"  failed: {error}", err=True)
 
-    def measure(self, cell: Cell) -> Iterator[Result]:
-        workload = prepare(cell, self._services, self._options.seed)
-        for name, url, measure in self._contenders(workload):
-            try:
-                result = measure()
-            except _FAILURES as error:
-                result = Result(cell, name, error=str(error) or type(error).__name__)
-            result.url = url
-            self.results.append(result)
-            yield result
+    def measure(self, cells: list[Cell]) -> list[Result]:
+        """The cells of one job. Its servers take turns, so that a slow spell of the machine falls on all."""
+        contenders = list(self._contenders(cells))
+        with ExitStack() as running:
+            for turn in range(max(each.rounds for each in contenders)):
+                for each in contenders:
+                    if turn < each.rounds and not each.error:
+                        with each.trying():
+                            each.measure = each.measure or running.enter_context(each.ready)
+                            each.results.append(each.measure())
+        results = [each.outcome() for each in contenders]
+        self.results += results
+        return results
 
-    def _contenders(self, workload: Workload) -> Iterator[tuple[str, str | None, Callable[[], Result]]]:
-        cell, options = workload.cell, self._options
-        start_us = partial(servers.sidecar, workload, options.variables)
-        if cell.load == "startup":
-            yield US, None, partial(_startup, start_us, workload)
+    def _contenders(self, cells: list[Cell]) -> Iterator[_Contender]:
+        options, workload = self._options, cache(self._prepare)
+        starting = cells[0].load == "startup"
+        rounds = {c: _STARTS if starting else 1 if c in options.once else options.repeat for c in cells}
+        most_rounds = max(rounds.values())
+
+        def server(cell: Cell, name: str, rounds: int, start: Start, url: str | None = None) -> _Contender:
+            if starting:
+                return _Contender(cell, name, rounds, nullcontext(partial(_startup, start, workload(cell))))
+            return _Contender(cell, name, rounds, self._warmed(start, workload(cell)), url)
+
+        for cell in cells:
+            baselines = options.baselines if cell in options.baseline_cells else []
+            for build in (Build(US, servers.ROOT, options.python), *baselines):
+                variables = options.variables if build.name == US else {}
+                start = partial(servers.sidecar, build, workload(cell), variables)
+                yield server(cell, build.name, rounds[cell], start)
+            if cell in _BARE_PRODUCER_CELLS:
+                bare = nullcontext(partial(self._bare_producer, workload(cell)))
+                yield _Contender(cell, BARE_PRODUCER, rounds[cell], bare)
+            if cell in (grid.SINGLE, grid.JSON_SINGLE):
+                yield server(cell, BARE_ECHO, rounds[cell], partial(servers.echo, options.python))
+        if starting:
             for kind, command in options.peer_commands.items():
-                if cell.suits(kind):
-                    start_peer = partial(servers.new_peer, kind, command, workload)
-                    yield kind, None, partial(_startup, start_peer, workload)
-            return
-        yield US, None, partial(self._new_under_load, start_us, workload)
-        for peer in options.peers:
-            if cell.suits(peer.name):
-                yield peer.name, peer.url, partial(self._under_load, peer, workload)
-        if cell in (grid.BASE, grid.PULSAR):
-            bare = partial(measure_bare_producer, workload, options.warm_up_seconds, options.seconds)
-            yield BARE_PRODUCER, None, lambda: _median([bare() for _ in range(options.repeat)])
-        if cell == grid.SINGLE:
-            yield BARE_ECHO, None, partial(self._new_under_load, servers.echo, workload)
+                cell = cells[0].for_peer(kind)
+                yield server(
+                    cell, kind, most_rounds, partial(servers.new_peer, kind, command, workload(cell))
+                )
+        else:
+            for peer in options.peers:
+                if cell := peer.cell_for(cells[0]):
+                    yield server(cell, peer.name, most_rounds, partial(nullcontext, peer), peer.url)
 
-    def _new_under_load(
-        self, start: Callable[[], AbstractContextManager[Server]], workload: Workload
-    ) -> Result:
+    @contextmanager
+    def _warmed(self, start: Start, workload: Workload) -> Iterator[Round]:
         with start() as server:
-            return self._under_load(server, workload)
+            if server.name != BARE_ECHO:
+                _first_request(server, workload)
+            latest = warm_up = self._timed(server, workload, warming=True)
+            if warm_up.is_peer:
+                _check_encoded(workload)
+            # A JVM that is still getting faster has not yet shown its best.
+            for _ in range(_EXTRA_PEER_ROUNDS if server.name in grid.JVM_PEERS else 0):
+                earlier, latest = latest, self._timed(server, workload, warming=True)
+                if latest.records_per_cpu_second < _STILL_WARMING * earlier.records_per_cpu_second:
+                    break
+            yield lambda: replace(
+                self._timed(server, workload, warming=False), warm_up_peak_mb=warm_up.peak_mb
+            )
 
-    def _under_load(self, server: Server, workload: Workload) -> Result:
-        if server.name != BARE_ECHO:
-            _first_request(server, workload)
-        warm_up = self._timed(server, workload, warming=True)
-        measure = partial(self._timed, server, workload, warming=False)
-        earlier, result = warm_up, measure()
-        # A JVM that is still getting faster has not yet shown its best.
-        for _ in range(_EXTRA_PEER_ROUNDS if result.is_peer else 0):
-            if result.records_per_cpu_second > _STILL_WARMING * earlier.records_per_cpu_second:
-                earlier, result = result, measure()
-        result = _median([result, *(measure() for _ in range(self._options.repeat - 1))])
-        result.warm_up_peak_mb = warm_up.peak_mb
-        return result
+    def _bare_producer(self, workload: Workload) -> Result:
+        """Sends the records of an Avro cell, from a process of its own."""
+        cell, topics, options = workload.cell, workload.topics, self._options
+        # On Kafka, the padding is as long as Confluent's framing.
+        address, padding = (topics.servers, bytes(5)) if cell.broker == "kafka" else (topics.url, b"")
+        ready = [(key, padding + avro_payload(cell.shape, value)) for key, value in workload.records]
+        arguments = cell.broker, address, workload.topic, ready, options.warm_up_seconds, options.seconds
+        before = workload.stored()
+        command = [options.python, "-m", "benchmarks.bare_producers"]
+        done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, cwd=servers.ROOT)
+        if done.returncode:
+            raise MeasurementError(done.stderr.decode()[-400:])
+        warmed, records, cpu_seconds, wall_seconds = json.loads(done.stdout.splitlines()[-1])
+        if (stored := workload.stored() - before) != warmed + records:
+            raise MeasurementError(f"{warmed + records} records were acknowledged, and {stored} arrived")
+        return Result(
+            cell,
+            BARE_PRODUCER,
+            records=records,
+            records_per_cpu_second=records / cpu_seconds,
+            records_per_second=records / wall_seconds,
+            cores=cpu_seconds / wall_seconds,
+        )
 
     def _timed(self, server: Server, workload: Workload, *, warming: bool) -> Result:
         stored_before = workload.stored()
@@ -158,12 +233,12 @@ class Run:
         return load.saturate(server, workload, seconds)
 
     def _half_rate(self, cell: Cell) -> float:
-        """In requests a second: half of the better peer's top rate or, with no peer, at most half of ours."""
-        tops = [r for r in self.results if r.cell in grid.top_rate_cells(cell) and not r.error]
-        if peers := [top.records_per_second for top in tops if top.is_peer]:
+        """In requests a second: half of the fastest peer's top rate or, with none, at most half of ours."""
+        full = replace(cell, load="full")
+        if peers := [top.records_per_second for top in rivals(self.results, full) if not top.error]:
             return max(peers) / cell.batch / 2
-        ours = [top.records_per_second / cell.batch / 2 for top in tops if top.server == US]
-        return min([_RATE_WITHOUT_PEERS, *ours])
+        ours = best(self.results, full, US)
+        return min(_RATE_WITHOUT_PEERS, ours.records_per_second / cell.batch / 2 if ours else math.inf)
 
 
 def _first_request(server: Server, workload: Workload) -> None:
@@ -174,22 +249,20 @@ def _first_request(server: Server, workload: Workload) -> None:
         raise MeasurementError(f"a request's records did not arrive; it was answered: {reply}")
 
 
-def _startup(start: Callable[[], AbstractContextManager[Server]], workload: Workload) -> Result:
+def _check_encoded(workload: Workload) -> None:
+    """Bento and Connect pass on a value that they failed to encode, and acknowledge it."""
+    if workload.cell.format in grid.SCHEMA_FORMATS:
+        values = workload.topics.latest_values(workload.topic, _VALUES_CHECKED)
+        if not values or not all(value and value[0] == 0 for value in values):
+            raise MeasurementError("the topic's values do not start with a schema id")
+
+
+def _startup(start: Start, workload: Workload) -> Result:
     """From launching the process to the acknowledgement of a record."""
-
-    def once() -> Result:
-        before = workload.stored()
-        with start() as server:
-            reply = uvloop.run(load.one_request(server, workload))
-            seconds = time.perf_counter() - server.launched_at
-            if workload.stored() != before + 1:
-                raise MeasurementError(f"the record did not arrive; it was answered: {reply}")
-            return Result(
-                workload.cell, server.name, startup_seconds=seconds, peak_mb=meter.peak_mb(server.pid)
-            )
-
-    return _median([once() for _ in range(_STARTS)])
-
-
-def _median(results: list[Result]) -> Result:
-    return sorted(results, key=lambda result: result.score)[(len(results) - 1) // 2]
+    before = workload.stored()
+    with start() as server:
+        reply = uvloop.run(load.one_request(server, workload))
+        seconds = time.perf_counter() - server.launched_at
+        if workload.stored() != before + 1:
+            raise MeasurementError(f"the record did not arrive; it was answered: {reply}")
+        return Result(workload.cell, server.name, startup_seconds=seconds, peak_mb=meter.peak_mb(server.pid))

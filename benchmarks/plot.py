@@ -1,4 +1,4 @@
-"""The headline cells as bars: a panel for each peer, beside the sidecar on that peer's route."""
+"""The headline cells as bars: a panel for each of our routes, beside the best peer in each cell."""
 
 from pathlib import Path
 
@@ -6,11 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks.grid import GROUPS, PEER_ROUTES, Cell
-from benchmarks.results import US, Result, best
+from benchmarks.grid import GROUPS, HEADLINE_ROUTES, PEERS, Cell
+from benchmarks.results import US, Result, best, best_peer
 
-_PEERS = {"light4j": "light-4j kafka-sidecar", "confluent": "Confluent REST Proxy"}
-_ROUTES = {"light4j": "POST /producers/<topic>", "v2": "POST /topics/<topic> (v2)"}
+_ROUTES = {"light4j": "POST /producers/<topic>", "events": "POST /events/<topic>"}
 _FORMATS = {"avro": "Avro", "json": "Schemaless JSON", "jsonschema": "JSON Schema", "protobuf": "Protobuf"}
 
 
@@ -18,29 +17,30 @@ def draw(results: list[Result], file: Path) -> None:
     """Draws nothing if no headline cell was measured."""
     measured = [cell for cell in GROUPS["headline"] if best(results, cell, US)]
     batches = sorted({cell.batch for cell in measured}, reverse=True)
-    kinds = [kind for kind, routes in PEER_ROUTES.items() if any(c.route == routes[0] for c in measured)]
+    routes = [route for route in HEADLINE_ROUTES if any(cell.route == route for cell in measured)]
     if not measured:
         return
     # One-record requests have a row, and so a scale, of their own.
     heights = [len({cell.format for cell in measured if cell.batch == batch}) for batch in batches]
-    figure = Figure((5.5 * len(kinds), 1.5 + 0.7 * sum(heights)), layout="constrained")
-    rows = figure.subplots(len(batches), len(kinds), sharex="row", squeeze=False, height_ratios=heights)
+    figure = Figure((5.5 * len(routes), 1.5 + 0.7 * sum(heights)), layout="constrained")
+    rows = figure.subplots(len(batches), len(routes), sharex="row", squeeze=False, height_ratios=heights)
     for row, batch in zip(rows, batches, strict=True):
-        for axes, kind in zip(row, kinds, strict=True):
-            cells = [cell for cell in measured if (cell.batch, cell.route) == (batch, PEER_ROUTES[kind][0])]
-            _panel(axes, results, cells, kind)
+        for axes, route in zip(row, routes, strict=True):
+            cells = [cell for cell in measured if (cell.batch, cell.route) == (batch, route)]
+            _panel(axes, results, cells)
         row[0].set_ylabel(f"{batch} a request", fontweight="bold")
-    for axes, kind in zip(rows[0], kinds, strict=True):
-        axes.set_title(_ROUTES[PEER_ROUTES[kind][0]], loc="left", fontsize=11, pad=24)
+    for axes, route in zip(rows[0], routes, strict=True):
+        axes.set_title(_ROUTES[route], loc="left", fontsize=11, pad=24)
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0)
     figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)
     figure.supxlabel("Records per CPU-second of the whole server process (more is better)", fontsize=11)
     figure.savefig(file, dpi=130)
 
 
-def _panel(axes: Axes, results: list[Result], cells: list[Cell], kind: str) -> None:
+def _panel(axes: Axes, results: list[Result], cells: list[Cell]) -> None:
     ours = [best(results, cell, US).records_per_cpu_second for cell in cells]
-    theirs = {at: r.records_per_cpu_second for at, c in enumerate(cells) if (r := best(results, c, kind))}
+    peers = {at: peer for at, cell in enumerate(cells) if (peer := best_peer(results, cell))}
+    theirs = {at: peer.records_per_cpu_second for at, peer in peers.items()}
     shift = 0.2 if theirs else 0
     bars = axes.barh([at - shift for at in range(len(cells))], ours, 0.38, color="#1f6fb2", label=US)
     labels = [
@@ -50,8 +50,9 @@ def _panel(axes: Axes, results: list[Result], cells: list[Cell], kind: str) -> N
     axes.bar_label(bars, labels, padding=4, fontsize=9, fontweight="bold")
     if theirs:
         places = [at + shift for at in theirs]
-        bars = axes.barh(places, list(theirs.values()), 0.38, color="#b4bac2", label=_PEERS[kind])
-        axes.bar_label(bars, fmt="{:,.0f}", padding=4, fontsize=9)
+        bars = axes.barh(places, list(theirs.values()), 0.38, color="#b4bac2", label="the best peer")
+        labels = [f"{theirs[at]:,.0f}  {PEERS[peer.server]}" for at, peer in peers.items()]
+        axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.set_yticks(range(len(cells)), [_FORMATS[cell.format] for cell in cells])
     axes.set_ylim(len(cells) - 0.5, -0.5)
     axes.margins(x=0.45)

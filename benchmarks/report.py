@@ -3,11 +3,13 @@
 import os
 import platform
 import re
-from dataclasses import asdict
+import subprocess
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from benchmarks.grid import PEERS
 from benchmarks.measure import Options
-from benchmarks.results import US, Result, best
+from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US, Result, best, best_peer
 from benchmarks.targets import Target
 
 _COLUMNS = (
@@ -32,29 +34,30 @@ def progress_line(result: Result) -> str:
         found += f", {result.records_per_second:,.0f} a second"
         found += f", p50 {result.p50_ms:.2f} ms, p99 {result.p99_ms:.2f} ms" if result.p50_ms else ""
         found += f", {result.peak_mb:.0f} MB" if result.peak_mb else ""
-    return f"{result.cell.name:36} {result.server:14} {found}"
+    return f"{result.cell.name:42} {result.server:14} {found}"
 
 
 def as_markdown(results: list[Result], targets: list[Target], options: Options) -> str:
-    machine = _machine()
+    machine = _machine(options.python)
     lines = [
         f"{machine['cores']} cores of {machine['cpu']}, Python {machine['python']}. Seed {options.seed}; "
         f"{options.seconds} s of load after {options.warm_up_seconds} s of warm-up"
         + (f"; the median of {options.repeat}." if options.repeat > 1 else "."),
+        *(["A cell marked * was measured once."] if options.repeat > 1 and options.once else []),
         *(f"Not the default: {name}={value}." for name, value in options.variables.items()),
+        *(f"Baseline {build.name} is on Python {_version(build.python)}." for build in options.baselines),
         "",
-        _row("Cell", "Server", *(title for title, _, _ in _COLUMNS), "Ours over it, per CPU-second"),
-        _row("-", "-", *["-:"] * (len(_COLUMNS) + 1)),
+        *_comparison(results, options),
+        "",
+        _row("Cell", "Server", *(title for title, _, _ in _COLUMNS)),
+        _row("-", "-", *["-:"] * len(_COLUMNS)),
     ]
     for result in results:
         if result is best(results, result.cell, result.server):
-            ours = best(results, result.cell, US)
-            compared = ours and ours is not result and result.records_per_cpu_second
-            ratio = f"{ours.records_per_cpu_second / result.records_per_cpu_second:.2f}" if compared else ""
             figures = [
                 format(f, style) if (f := getattr(result, name)) else "" for _, name, style in _COLUMNS
             ]
-            lines.append(_row(result.cell.name, result.server, *figures, ratio))
+            lines.append(_row(result.cell.name, result.server, *figures))
     if failed := [result for result in results if result.error]:
         lines += ["", "These failed, and count for nothing:", ""]
         lines += [f"- {r.cell.name}, {r.server}: {' '.join(r.error.split())}" for r in failed]
@@ -72,7 +75,8 @@ def as_markdown(results: list[Result], targets: list[Target], options: Options) 
 def as_json(results: list[Result], targets: list[Target], options: Options) -> dict[str, object]:
     shown = ("seconds", "warm_up_seconds", "peer_warm_up_seconds", "repeat", "seed", "variables")
     return {
-        "machine": _machine(),
+        "machine": _machine(options.python),
+        "baselines": {build.name: {"python": _version(build.python)} for build in options.baselines},
         "options": {name: getattr(options, name) for name in shown},
         "results": [
             {name: value for name, value in asdict(result).items() if value is not None}
@@ -87,14 +91,49 @@ def as_json(results: list[Result], targets: list[Target], options: Options) -> d
     }
 
 
+def _comparison(results: list[Result], options: Options) -> list[str]:
+    """Our records per CPU-second in each cell at full load, and those over each other server's."""
+    baselines = [build.name for build in options.baselines]
+    others = [*baselines, "the bare limit", "no feature"]
+    lines = [
+        _row("Cell", "Ours", "Best peer", "Its figure", "Ours over it", *(f"Over {name}" for name in others)),
+        _row("-", "-:", "-", *["-:"] * (2 + len(others))),
+    ]
+    for ours in results:
+        cell = ours.cell
+        if ours.server != US or ours.error or cell.load not in ("full", "stream"):
+            continue
+        peer = best_peer(results, cell)
+        compared = [
+            peer,
+            *(best(results, cell, name) for name in baselines),
+            best(results, cell, BARE_ECHO) or best(results, cell, BARE_PRODUCER),
+            cell.feature and best(results, replace(cell, feature=None), US),
+        ]
+        figure = ours.records_per_cpu_second
+        lines.append(
+            _row(
+                cell.name + (" *" if options.repeat > 1 and cell in options.once else ""),
+                f"{figure:,.0f}",
+                *((PEERS[peer.server], f"{peer.records_per_cpu_second:,.0f}") if peer else ("", "")),
+                *(f"{figure / other.records_per_cpu_second:.2f}" if other else "" for other in compared),
+            )
+        )
+    return lines
+
+
 def _row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _machine() -> dict[str, object]:
+def _machine(python: str) -> dict[str, object]:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "cpu": models[0] if models else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
-        "python": platform.python_version(),
+        "python": _version(python),
     }
+
+
+def _version(python: str) -> str:
+    return subprocess.check_output([python, "--version"], text=True).split()[1]

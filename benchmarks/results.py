@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks.grid import PEER_ROUTES, Cell
+from benchmarks.grid import PEERS, Cell
 
 US = "sidecar"
 BARE_PRODUCER = "bare producer"
@@ -16,7 +16,7 @@ class MeasurementError(Exception):
 @dataclass
 class Result:
     cell: Cell
-    server: str  # US, a limit, or a kind of peer
+    server: str  # US, a baseline, a limit, or a kind of peer
     url: str | None = None  # tells apart two peers of one kind
     error: str | None = None
     records: int | None = None
@@ -32,7 +32,7 @@ class Result:
 
     @property
     def is_peer(self) -> bool:
-        return self.server in PEER_ROUTES
+        return self.server in PEERS
 
     @property
     def score(self) -> float:
@@ -43,7 +43,17 @@ class Result:
 
 def best(results: list[Result], cell: Cell, server: str) -> Result | None:
     """Where several peers of a kind were measured, the better one counts."""
-    found = [
-        result for result in results if (result.cell, result.server, result.error) == (cell, server, None)
-    ]
-    return max(found, key=lambda result: result.score, default=None)
+    return _best([result for result in results if (result.cell, result.server) == (cell, server)])
+
+
+def rivals(results: list[Result], cell: Cell) -> list[Result]:
+    """What the peers made of the cell's job, each on its own route, failures included."""
+    return [result for result in results if result.is_peer and result.cell.job == cell.job]
+
+
+def best_peer(results: list[Result], cell: Cell) -> Result | None:
+    return _best(rivals(results, cell))
+
+
+def _best(results: list[Result]) -> Result | None:
+    return max((r for r in results if not r.error), key=lambda result: result.score, default=None)

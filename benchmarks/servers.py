@@ -2,12 +2,12 @@
 
 import os
 import shlex
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import jwt
@@ -16,10 +16,22 @@ import yaml
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from benchmarks.results import BARE_ECHO, US
+from benchmarks.grid import Cell
+from benchmarks.results import BARE_ECHO
 from benchmarks.workload import Workload
 from tests.services.process import HOST, Process, accepts_connections, free_port
 from tests.services.proxy import RegistryProxy
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass(frozen=True)
+class Build:
+    """A sidecar to start: this one, or a baseline."""
+
+    name: str
+    checkout: Path
+    python: str
 
 
 @dataclass
@@ -30,10 +42,15 @@ class Server:
     headers: dict[str, str] = field(default_factory=dict)
     ca_file: str | None = None
     launched_at: float | None = None  # by time.perf_counter
+    patterns: tuple[str, ...] = ("*",)  # the cells that a peer is set up for, as named on its own route
+
+    def cell_for(self, ours: Cell) -> Cell | None:
+        cell = ours.for_peer(self.name)
+        return cell if cell and any(fnmatchcase(cell.name, each) for each in self.patterns) else None
 
 
 @contextmanager
-def sidecar(workload: Workload, variables: dict[str, str]) -> Iterator[Server]:
+def sidecar(build: Build, workload: Workload, variables: dict[str, str]) -> Iterator[Server]:
     """A new process with default settings, but for what the cell varies and the SIDECAR_* variables."""
     cell, topics = workload.cell, workload.topics
     with ExitStack() as stack:
@@ -57,13 +74,21 @@ def sidecar(workload: Workload, variables: dict[str, str]) -> Iterator[Server]:
         elif cell.feature == "audit":
             settings["audit"] = {"target": "topic", "topic": f"{workload.topic}-audit"}
             topics.create(f"{workload.topic}-audit")
+        elif cell.feature == "mixed-keys":
+            settings["pulsar"] = {"mix_keys": True}
+        elif cell.feature == "dead-letter":
+            settings["topics"] = {workload.topic: {"dead_letter": workload.dead_letter_topic}}
+        elif cell.feature == "header":
+            settings["topic_defaults"] = {"framing": "header"}
         if settings:
             (folder / "sidecar.yaml").write_text(yaml.safe_dump(settings))
             flags += ["--config", str(folder / "sidecar.yaml")]
         port = free_port()
-        command = [sys.executable, "-m", "sidecar", "serve", "--port", str(port), *flags]
+        command = [build.python, "-m", "sidecar", "serve", "--port", str(port), *flags]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SIDECAR_")}
-        server = stack.enter_context(_launched(US, command, port, inherited | variables))
+        server = stack.enter_context(
+            _launched(build.name, command, port, inherited | variables, build.checkout)
+        )
         server.headers, server.ca_file = headers, ca_file
         if ca_file:
             server.url = f"https://{HOST}:{port}"
@@ -71,9 +96,9 @@ def sidecar(workload: Workload, variables: dict[str, str]) -> Iterator[Server]:
 
 
 @contextmanager
-def echo() -> Iterator[Server]:
+def echo(python: str) -> Iterator[Server]:
     port = free_port()
-    with _launched(BARE_ECHO, [sys.executable, "-m", "benchmarks.echo", str(port)], port) as server:
+    with _launched(BARE_ECHO, [python, "-m", "benchmarks.echo", str(port)], port, cwd=ROOT) as server:
         yield server
 
 
@@ -93,7 +118,7 @@ def new_peer(kind: str, template: str, workload: Workload) -> Iterator[Server]:
 
 @contextmanager
 def _launched(
-    name: str, command: list[str], port: int, env: dict[str, str] | None = None
+    name: str, command: list[str], port: int, env: dict[str, str] | None = None, cwd: Path | None = None
 ) -> Iterator[Server]:
     def listening() -> bool:
         # Start-up is timed through this, so it polls more finely than `wait_until` does.
@@ -105,7 +130,7 @@ def _launched(
 
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         launched_at = time.perf_counter()
-        process = Process(name, command, Path(folder), env=env)
+        process = Process(name, command, Path(folder), env=env, cwd=cwd)
         try:
             process.wait_until(listening)
             yield Server(name, f"http://{HOST}:{port}", process.pid, launched_at=launched_at)

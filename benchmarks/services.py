@@ -1,9 +1,9 @@
 """The brokers and the registry: started when first needed, or attached by address."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from tests.services.client import request
@@ -47,12 +47,24 @@ class KafkaTopics:
         return reply.checked().json["id"]
 
     def count(self, topic: str) -> int:
-        ends = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in range(PARTITIONS)}
-        answers = self._admin.list_offsets(ends, request_timeout=20)
-        return sum(answer.result().offset for answer in answers.values())
+        return sum(self._ends(topic).values())
+
+    def latest_values(self, topic: str, count: int) -> list[bytes]:
+        """Up to that many, from the end of the fullest partition."""
+        partition, end = max(self._ends(topic).items(), key=lambda each: each[1])
+        start = max(0, end - count)
+        settings = {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 10}
+        with closing(Consumer({"bootstrap.servers": self.servers, **settings})) as consumer:
+            consumer.assign([TopicPartition(topic, partition, start)])
+            return [message.value() for message in consumer.consume(end - start, timeout=5)]
 
     def cluster_id(self) -> str:
         return self._admin.list_topics(timeout=20).cluster_id
+
+    def _ends(self, topic: str) -> dict[int, int]:
+        ends = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in range(PARTITIONS)}
+        answers = self._admin.list_offsets(ends, request_timeout=20)
+        return {asked.partition: answer.result().offset for asked, answer in answers.items()}
 
 
 class PulsarTopics:

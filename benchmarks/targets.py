@@ -1,16 +1,22 @@
 """The project's performance targets, each as a ratio of figures from one run."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
 
-from benchmarks import grid
-from benchmarks.grid import BASE, MILLION, PULSAR, SINGLE, Cell
-from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US, Result, best
+from benchmarks.grid import BASE, GROUPS, HEADLINE_ROUTES, JSON_SINGLE, LONE, SINGLE, Cell, on_routes
+from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US, Result, best, best_peer, rivals
 
-_EFFICIENCY = "records_per_cpu_second"
-_FORMAT_NAMES = {"json": "Schemaless JSON", "jsonschema": "JSON Schema", "protobuf": "Protobuf"}
+_FORMAT_NAMES = {
+    "avro": "Avro",
+    "json": "Schemaless JSON",
+    "jsonschema": "JSON Schema",
+    "protobuf": "Protobuf",
+}
+_MAX_MB = 70
 
 Ratio = tuple[float | None, str]  # None if a measurement failed; then the cell
+Cost = Callable[[Result], float]
 
 
 @dataclass(frozen=True)
@@ -38,109 +44,65 @@ class Target:
         return "met" if self.ratios else "not measured"
 
 
-def judge(results: list[Result]) -> list[Target]:
-    return list(_Judge(results).targets())
+def judge(results: list[Result], baseline: str | None = None) -> list[Target]:
+    """`baseline` names the server whose latency ours must keep."""
 
+    def ahead(what: str, times: float, cells: list[Cell]) -> Target:
+        ratios = [ratio for cell in cells for ratio in _over_best_peer(results, cell)]
+        return Target(f"{what}: records per CPU-second over the best peer's", times, True, ratios)
 
-class _Judge:
-    def __init__(self, results: list[Result]) -> None:
-        self._results = results
+    def costs(claim: str, bound: float, cells: list[Cell], other: str | None, cost: Cost) -> Target:
+        ratios = [ratio for cell in cells for ratio in _cost_over(results, cell, other, cost)]
+        return Target(claim, bound, False, ratios)
 
-    def targets(self) -> Iterator[Target]:
-        yield from self._throughput()
-        yield from self._costs()
-        yield from self._waits()
-        yield from self._memory()
-
-    def _throughput(self) -> Iterator[Target]:
-        def ahead(what: str, times: int, cells: list[Cell]) -> Target:
-            claim = f"{what}: records per CPU-second over the better peer's"
-            return Target(claim, times, True, self._over_peers(cells, _EFFICIENCY))
-
-        yield ahead("Avro, 100 a request", 3, grid.on_main_routes(BASE))
-        yield ahead("Avro, 1 a request", 2, [*grid.on_main_routes(SINGLE), replace(SINGLE, route="v3")])
-        json_single = replace(SINGLE, format="json")
-        yield ahead(
-            "Schemaless JSON, 1 a request",
-            2,
-            [*grid.on_main_routes(json_single), replace(json_single, route="v3")],
-        )
-        for format, name in _FORMAT_NAMES.items():
-            yield ahead(f"{name}, 100 a request", 2, grid.on_main_routes(Cell(format=format)))
-        yield ahead("Every cell", 1, [cell for cell in grid.ALL if cell.load in ("full", "stream")])
-        pinned = Cell(lookup="pinned")
-        yield Target(
-            "Pinned, with the registry delayed 700 ms: records a second over those with no delay",
-            0.95,
-            True,
-            self._ratio((replace(pinned, registry_delay_ms=700), US), (pinned, US), "records_per_second"),
-        )
-        yield Target(
-            "Pulsar, 100 a request: records a second over a bare pulsar-client loop's",
-            0.7,
-            True,
-            self._ratio((PULSAR, US), (PULSAR, BARE_PRODUCER), "records_per_second"),
-        )
-
-    def _costs(self) -> Iterator[Target]:
-        def cost(claim: str, bound: float, cell: Cell, other: tuple[Cell, str]) -> Target:
-            ratios = [(ratio, cell.name) for ratio, _ in self._ratio(other, (cell, US), _EFFICIENCY)]
-            return Target(claim, bound, False, ratios)
-
-        for bound, goal in ((5, "floor"), (3.3, "goal")):
-            claim = f"Avro, 100 a request: CPU per record over a bare producer's ({goal})"
-            yield cost(claim, bound, BASE, (BASE, BARE_PRODUCER))
-        for bound, goal in ((2.5, "floor"), (1.8, "goal")):
-            yield cost(
-                f"Avro, 1 a request: CPU over a bare echo's ({goal})", bound, SINGLE, (SINGLE, BARE_ECHO)
+    singles = on_routes(SINGLE, JSON_SINGLE, routes=HEADLINE_ROUTES)
+    peaks = [
+        (None if result.error else result.peak_mb / _MAX_MB, result.cell.name)
+        for result in results
+        if result.server == US and result.cell in GROUPS["headline"]
+    ]
+    return [
+        ahead("1 a request (goal)", 2, singles),
+        ahead("1 a request (floor)", 1.5, singles),
+        costs("1 a request: CPU over a bare echo's", 1.2, [SINGLE, JSON_SINGLE], BARE_ECHO, _cpu),
+        *(
+            ahead(
+                f"{name}, 100 a request",
+                3.5 if format == "avro" else 2,
+                on_routes(Cell(format=format), routes=HEADLINE_ROUTES),
             )
-        for format, bound in (("jsonschema", 1.25), ("protobuf", 1.5)):
-            claim = f"{_FORMAT_NAMES[format]}, 100 a request: CPU per record over Avro's"
-            yield cost(claim, bound, Cell(format=format), (BASE, US))
-        yield cost(
-            "A million records in one stream: CPU per record over a batch of 100", 2, MILLION, (BASE, US)
-        )
+            for format, name in _FORMAT_NAMES.items()
+        ),
+        costs("Avro, 100 a request: CPU per record over a bare producer's", 2.6, [BASE], BARE_PRODUCER, _cpu),
+        ahead("The group `worst`", 1.5, GROUPS["worst"]),
+        Target(f"The headline cells: peak memory over {_MAX_MB} MB", 1, False, peaks),
+        costs(
+            "A lone caller's median latency over the baseline's", 1, [LONE], baseline, attrgetter("p50_ms")
+        ),
+    ]
 
-    def _waits(self) -> Iterator[Target]:
-        for claim, bound, load, figure in (
-            ("A lone caller's median latency over the better peer's", 1, "lone", "p50_ms"),
-            ("p99 at half the better peer's top rate, over the better peer's", 1, "half", "p99_ms"),
-            (
-                "Time from launch to a first record over the quicker peer's",
-                1 / 3,
-                "startup",
-                "startup_seconds",
-            ),
-        ):
-            cells = [cell for cell in grid.ALL if cell.load == load]
-            yield Target(claim, bound, False, self._over_peers(cells, figure))
 
-    def _memory(self) -> Iterator[Target]:
-        loaded = [r for cell in grid.on_main_routes(BASE, SINGLE) if (r := best(self._results, cell, US))]
-        for megabytes, goal in ((80, "floor"), (70, "goal")):
-            ratios = [(result.peak_mb / megabytes, result.cell.name) for result in loaded]
-            yield Target(f"Avro at full load: peak memory over {megabytes} MB ({goal})", 1, False, ratios)
-        million = best(self._results, MILLION, US)
-        yield Target(
-            "A million records in one stream: peak memory over that for 100,000",
-            1.1,
-            False,
-            [(million.peak_mb / million.warm_up_peak_mb, MILLION.name)] if million else [],
-        )
+def _cpu(result: Result) -> float:
+    return 1 / result.records_per_cpu_second
 
-    def _over_peers(self, cells: list[Cell], figure: str) -> list[Ratio]:
-        return [
-            ratio
-            for cell in cells
-            for kind in grid.PEER_ROUTES
-            for ratio in self._ratio((cell, US), (cell, kind), figure)
-        ]
 
-    def _ratio(self, over: tuple[Cell, str], under: tuple[Cell, str], figure: str) -> list[Ratio]:
-        """Empty unless both were tried."""
-        if not {(result.cell, result.server) for result in self._results} >= {over, under}:
-            return []
-        first, second = best(self._results, *over), best(self._results, *under)
-        return [
-            (getattr(first, figure) / getattr(second, figure) if first and second else None, over[0].name)
-        ]
+def _over_best_peer(results: list[Result], cell: Cell) -> Iterator[Ratio]:
+    """Nothing unless we and a peer were tried. A peer that failed might have been the best."""
+    peers = rivals(results, cell)
+    if peers and _tried(results, cell, US):
+        ours, theirs = best(results, cell, US), best_peer(results, cell)
+        if ours and theirs:
+            yield ours.records_per_cpu_second / theirs.records_per_cpu_second, cell.name
+        if not ours or any(peer.error for peer in peers):
+            yield None, cell.name
+
+
+def _cost_over(results: list[Result], cell: Cell, other: str | None, cost: Cost) -> Iterator[Ratio]:
+    """Nothing unless both were tried."""
+    if _tried(results, cell, US) and _tried(results, cell, other):
+        ours, theirs = best(results, cell, US), best(results, cell, other)
+        yield cost(ours) / cost(theirs) if ours and theirs else None, cell.name
+
+
+def _tried(results: list[Result], cell: Cell, server: str | None) -> bool:
+    return any((result.cell, result.server) == (cell, server) for result in results)

@@ -1,20 +1,25 @@
-"""A cell's topic, schemas and ready requests. Every server in the cell is sent the same bytes."""
+"""A cell's topic, schemas and ready requests. Every server on one route is sent the same bytes."""
 
 import base64
+import io
 import uuid
 from dataclasses import dataclass
+from functools import cache
 
+import fastavro
 import orjson
 
-from benchmarks.grid import SCHEMA_FORMATS, Cell
+from benchmarks.grid import BARE_ROUTES, SCHEMA_FORMATS, Cell
 from benchmarks.records import Record, make_records, schema_text
 from benchmarks.services import KafkaTopics, PulsarTopics, Services
-from sidecar.config import Limits
 
 _DISTINCT_RECORDS = 10_000
 _DISTINCT_BYTES = 8_000_000
 _MAX_CONNECTIONS = 128
 _RECORDS_IN_FLIGHT = 3_200  # enough to keep a server busy through its linger and the broker's answer
+_BODY_BYTES_IN_FLIGHT = 10 << 20  # well within what the sidecar holds by default
+_RECORDS_FOR_EACH_DEAD_LETTER = 10
+_EVENT = {"specversion": "1.0", "source": "/shop/checkout", "type": "order", "time": "2027-01-01T12:00:00Z"}
 
 
 @dataclass(frozen=True)
@@ -22,25 +27,23 @@ class Workload:
     cell: Cell
     topics: KafkaTopics | PulsarTopics
     topic: str
+    dead_letter_topic: str | None
     records: list[Record]
-    path: str
-    content_type: str
+    headers: dict[str, str]
+    paths: list[str]  # one for each body, since a bare value's key is in the query
     bodies: list[bytes]
 
     @property
     def connections(self) -> int:
-        """Saturates a server, yet stays within half of what the sidecar holds in flight by default."""
-        limits = Limits()
-        held_bytes = 2 * max(map(len, self.bodies))  # a body, and its records encoded
+        """Enough to saturate a server, and too few to be refused."""
         return min(
             _MAX_CONNECTIONS,
             max(4, _RECORDS_IN_FLIGHT // self.cell.batch),
-            limits.max_records_in_flight // 2 // self.cell.batch,
-            limits.max_bytes_in_flight // 2 // held_bytes,
+            _BODY_BYTES_IN_FLIGHT // max(map(len, self.bodies)),
         )
 
     def stored(self) -> int:
-        return self.topics.count(self.topic)
+        return sum(self.topics.count(topic) for topic in (self.topic, self.dead_letter_topic) if topic)
 
 
 def prepare(cell: Cell, services: Services, seed: int) -> Workload:
@@ -56,13 +59,61 @@ def prepare(cell: Cell, services: Services, seed: int) -> Workload:
     distinct = min(_DISTINCT_RECORDS, _DISTINCT_BYTES // (cell.value_bytes or 1))
     count = max(4, distinct // cell.batch) * cell.batch
     records = make_records(cell.shape, cell.value_bytes, count, seed)
+    dead_letter_topic = None
+    if cell.feature == "dead-letter":
+        topics.create(dead_letter_topic := f"{topic}-dead")
+        records = [
+            (key, value if number % _RECORDS_FOR_EACH_DEAD_LETTER else value | {"createdAt": "yesterday"})
+            for number, (key, value) in enumerate(records, 1)
+        ]
     batches = [records[start : start + cell.batch] for start in range(0, count, cell.batch)]
-    path, content_type, write = f"/producers/{topic}", "application/json", _light4j
+    path, headers, write = f"/producers/{topic}", {"Content-Type": "application/json"}, _light4j
     if cell.route == "v2":
-        path, content_type, write = f"/topics/{topic}", f"application/vnd.kafka.{cell.format}.v2+json", _v2
+        path, write = f"/topics/{topic}", _v2
+        headers = {"Content-Type": f"application/vnd.kafka.{cell.format}.v2+json"}
     elif cell.route == "v3":
         path, write = f"/v3/clusters/{topics.cluster_id()}/topics/{topic}/records", _v3
-    return Workload(cell, topics, topic, records, path, content_type, [write(cell, pins, b) for b in batches])
+    elif cell.route == "events":
+        named = f"schemaId={pins['value']}" if pins else f"format={cell.format}"
+        path, headers, write = f"/events/{topic}?{named}&key={{key}}", _bare_headers(cell), _bare
+    elif cell.route in BARE_ROUTES:
+        path, headers, write = f"/{cell.route}/{topic}?key={{key}}", _bare_headers(cell), _bare
+    paths = [path.format(key=batch[0][0]) for batch in batches]
+    bodies = [write(cell, pins, batch) for batch in batches]
+    return Workload(cell, topics, topic, dead_letter_topic, records, headers, paths, bodies)
+
+
+def avro_payload(shape: str, value: object) -> bytes:
+    payload = io.BytesIO()
+    fastavro.schemaless_writer(payload, _avro_schema(shape), value)
+    return payload.getvalue()
+
+
+@cache
+def _avro_schema(shape: str) -> object:
+    return fastavro.parse_schema(orjson.loads(schema_text(shape, "avro")))
+
+
+def _bare_headers(cell: Cell) -> dict[str, str]:
+    match cell.feature:
+        case "encoded":
+            return {"Content-Type": "avro/binary"}
+        case "ce-structured":
+            return {"Content-Type": f"application/cloudevents{'-batch' if cell.batch > 1 else ''}+json"}
+        case "ce-binary":
+            attributes = {f"ce-{name}": text for name, text in (_EVENT | {"id": "1"}).items()}
+            return {"Content-Type": "application/json", **attributes}
+    return {"Content-Type": "application/x-ndjson" if cell.batch > 1 else "application/json"}
+
+
+def _bare(cell: Cell, pins: dict[str, int], records: list[Record]) -> bytes:
+    """With no envelope, a string or bytes need no quoting or base64: the line is the value."""
+    if cell.feature == "encoded":
+        return avro_payload(cell.shape, records[0][1])
+    if cell.feature == "ce-structured":
+        events = [_EVENT | {"id": key, "data": value} for key, value in records]
+        return orjson.dumps(events if cell.batch > 1 else events[0])
+    return b"\n".join(orjson.dumps(value) for _, value in records)
 
 
 def _light4j(cell: Cell, pins: dict[str, int], records: list[Record]) -> bytes:

@@ -1,4 +1,4 @@
--- Posts the bodies in a file in turn; each comes after a line that gives its length.
+-- Posts the bodies in a file in turn; each comes after a line that gives its length and its path.
 -- wrk would abandon the requests in flight when its time is up. So this keeps the time itself, lets every
 -- connection take its last answer, and then prints "drained" and waits to be interrupted.
 local ffi = require("ffi")
@@ -17,8 +17,9 @@ end
 function init(args)
   seconds, connections = tonumber(args[2]), tonumber(args[3])
   local file = assert(io.open(args[1], "rb"))
-  for length in file:lines() do
-    requests[#requests + 1] = wrk.format("POST", nil, nil, file:read(tonumber(length)))
+  for line in file:lines() do
+    local length, path = line:match("(%d+) (.+)")
+    requests[#requests + 1] = wrk.format("POST", path, nil, file:read(tonumber(length)))
   end
   file:close()
 end

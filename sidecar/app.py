@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from time import monotonic
 
 from sidecar.backends import Backend
 from sidecar.config import Settings
@@ -14,7 +15,9 @@ from sidecar.process import tune_for_serving
 from sidecar.schemas.cache import SchemaCache
 from sidecar.schemas.folder import SchemaFolder
 from sidecar.serializers import folder_check
+from sidecar.state.known_schemas import KnownSchemas
 from sidecar.state.opening import State
+from sidecar.state.spool import Spool
 from sidecar.web.access import Access
 from sidecar.web.routes import management_routes, produce_routes
 from sidecar.web.server import Listener
@@ -55,20 +58,38 @@ async def running(backend: Backend, folder: SchemaFolder) -> AsyncIterator[tuple
         if registry is not None:
             parts.push_async_callback(registry.close)
             await folder_check.require_agreement(folder, registry)
+            if settings.state and backend.keeps_schemas:
+                registry = KnownSchemas(registry, state.database, settings)
         cache = SchemaCache(registry, folder, settings.limits.max_cached_schemas)
         pipeline = Pipeline(backend, cache, access.allow_batches, state)
         after_broker.push_async_callback(pipeline.idempotency.close)
+        if settings.state:
+            pipeline.spool = Spool(backend, state, pipeline.capacity, pipeline.observers.sent)
+            parts.push_async_callback(pipeline.spool.close)
+            await pipeline.spool.refresh()
 
         listener = Listener(produce_routes(settings, pipeline, access), access, pipeline.capacity)
         parts.push_async_callback(listener.stop)
-        port = listener.start(settings.host, settings.listen_port, tls)
+        if settings.socket:
+            listener.start_on_path(settings.socket, tls)
+            url = f"unix:{settings.socket}"
+        else:
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            port = listener.start(settings.host, settings.listen_port, tls)
+            url = f"{'https' if tls else 'http'}://{host}:{port}"
         if settings.management.port is not None:
             management = Listener(management_routes(pipeline.capacity), access, pipeline.capacity)
             parts.push_async_callback(management.stop)
             management.start(settings.management.host, settings.management.port)
-        parts.push_async_callback(pipeline.capacity.drain, backend.delivery_timeout + DRAIN_GRACE)
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        yield pipeline, f"{'https' if tls else 'http'}://{host}:{port}"
+        parts.push_async_callback(_drain, pipeline, backend.delivery_timeout + DRAIN_GRACE)
+        yield pipeline, url
+
+
+async def _drain(pipeline: Pipeline, seconds: float) -> None:
+    deadline = monotonic() + seconds
+    await pipeline.capacity.drain(seconds)
+    if pipeline.spool is not None:
+        await pipeline.spool.drain(deadline - 2, patience=2)
 
 
 async def until_signalled() -> None:

@@ -1,12 +1,35 @@
 """One package for each broker. `app.open_backend` picks one, and nothing else knows which."""
 
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator
 from typing import Protocol
 
 from sidecar.config import Settings
-from sidecar.core import Broker, Registry, TopicNames
+from sidecar.core import Broker, Failure, Messages, Receipt, Registry, TopicNames
+from sidecar.errors import Cause
 from sidecar.serializers.choice import Chooser
 from sidecar.stored import Span, Stored
+
+NOT_YET = Failure(Cause.UNAVAILABLE, "not written, and to be sent again")
+
+
+class Forwarder(Protocol):
+    """Writes a spool's shipments exactly once. A topic has one under way at a time.
+
+    A record that is neither written nor NOT_YET is set aside. A SidecarError means: try again later.
+    """
+
+    transactional: bool  # whether a shipment is written whole or not at all, and may have several batches
+    max_records: int  # in a shipment
+
+    async def send(
+        self, batches: list[Messages], remember: Callable[[bytes], Awaitable[None]]
+    ) -> list[Receipt]:
+        """Has a note remembered before any record can be seen. From then on, only `resume` may follow."""
+
+    async def resume(self, batches: list[Messages], note: bytes) -> list[Receipt]:
+        """In any process, and any number of times."""
+
+    async def close(self) -> None: ...
 
 
 class Backend(Protocol):
@@ -26,6 +49,9 @@ class Backend(Protocol):
     @property
     def registry(self) -> Registry | None:
         """Likewise."""
+
+    def forwarder(self, spool_id: str) -> Forwarder:
+        """The id is the same in every process that has that spool."""
 
     def read_topic(self, topic: str, span: Span, *, by_schema: bool) -> Generator[list[Stored], None, None]:
         """Batches of records, in order within each partition."""

@@ -7,7 +7,7 @@ import click
 
 from sidecar.errors import ConfigError, SidecarError
 
-_COMMANDS = ("serve", "dev", "tail", "check", "schemas", "bench")
+_COMMANDS = ("serve", "dev", "tail", "check", "schemas", "spool", "bench")
 
 
 class _Commands(click.Group):

@@ -13,9 +13,10 @@ from msgspec import Raw, Struct
 from sidecar import metrics
 from sidecar.codec.times import refuse_other_unit
 from sidecar.config import Settings
-from sidecar.core import ABSENT, NULL, Batch, Broker, Format, Headers, Messages, Outcome, Side
+from sidecar.core import ABSENT, NULL, Batch, Format, Headers, Messages, Outcome, Side
 from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord, Unavailable
 from sidecar.pipeline.capacity import Reservation
+from sidecar.pipeline.send import Destination
 from sidecar.pipeline.time_slices import SLICE_SECONDS, TimeSlices
 from sidecar.serializers.writers import Question, Writer, Writers
 
@@ -41,6 +42,7 @@ class Encoding(Struct, gc=False):
 
     reservation: Reservation
     deadline: float
+    destination: Destination
     register: bool = False  # new schema text may be registered, and not only tried
     unregistered: bool = False  # some was only tried
     size: int = 0  # of what is encoded so far
@@ -53,10 +55,9 @@ class _EnoughErrors(Exception):
 
 
 class Encoder:
-    def __init__(self, settings: Settings, writers: Writers, broker: Broker) -> None:
+    def __init__(self, settings: Settings, writers: Writers) -> None:
         self._settings = settings
         self._writers = writers
-        self._broker = broker
         self._max_size = settings.limits.max_encoded_bytes
         self._slices = TimeSlices()
 
@@ -184,7 +185,7 @@ class Encoder:
         try:
             async with asyncio.timeout(encoding.deadline - monotonic()):
                 # A mistyped topic has no schema either, and must not make us ask and watch for one.
-                await self._broker.require_topic(question[0])
+                await encoding.destination.require_topic(question[0])
                 writer = await self._writers.choose(question, fresh=fresh, register=encoding.register)
         except TimeoutError:
             raise Unavailable("the schema was not found and compiled within the delivery timeout") from None

@@ -7,7 +7,7 @@ from functools import partial
 from time import monotonic
 
 from sidecar.backends import Backend
-from sidecar.core import NULL, Batch, Caller, Failure, Headers, Outcome, Receipt, Reply
+from sidecar.core import NULL, Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, Stage
 from sidecar.errors import OUTAGES, RefusedRecord, SidecarError
 from sidecar.pipeline import singles
 from sidecar.pipeline.audit import Audit
@@ -18,11 +18,12 @@ from sidecar.pipeline.encode import MAX_ERRORS, Encoder, Encoding
 from sidecar.pipeline.idempotency import Idempotency
 from sidecar.pipeline.observers import Observers
 from sidecar.pipeline.request import INDEPENDENT, PLAIN, Claim, Request, blank
-from sidecar.pipeline.send import Sender
+from sidecar.pipeline.send import Destination, Sender, check
 from sidecar.pipeline.unresolved import eventuals
 from sidecar.schemas.cache import SchemaCache
 from sidecar.serializers.writers import Writers
 from sidecar.state.opening import State
+from sidecar.state.spool import Spool, add_record_ids
 
 # What Python's objects take for each, from parsing to the reply.
 RECORD_BYTES = 450
@@ -45,20 +46,21 @@ class Pipeline:
         self.observers = Observers(backend.names)
         if settings.audit.target != "none":
             self.observers.others.append(Audit(settings, broker, self.capacity).record)
+        self.spool: Spool | None = None  # set once it is open, where there is a `state` folder
         self._settings = settings
         self._authorise = authorise
         self._names = backend.names
         self._timeout = backend.delivery_timeout
-        self._encoder = Encoder(settings, self.writers, broker)
+        self._encoder = Encoder(settings, self.writers)
         self._sender = Sender(broker, backend.names, self.observers.sent, self.writers.flush)
         self.idempotency = Idempotency(state.keys, self._timeout, settings.idempotency.max_age)
-        self.capacity.caches.append(state.held_bytes)
+        self.capacity.caches += [state.held_bytes, lambda: self.writers.held_bytes]
         together = min(singles.MAX_TOGETHER, limits.max_records_in_flight or singles.MAX_TOGETHER)
         self._singles = singles.Singles(self._deliver_singles, together)
 
     async def require_topic(self, name: str) -> None:
         """Raises unless records for it can be taken now."""
-        await self.broker.require_topic(name)
+        await (self._spool_for([name]) or self.broker).require_topic(name)
 
     async def produce(self, request: Request) -> Reply:
         """Raises only if this attempt wrote nothing."""
@@ -87,8 +89,8 @@ class Pipeline:
             and request.options is PLAIN
             and earlier is None
             and not batch.unreadable
-            # A key that another replica takes first must stop no other request.
-            and not (request.claims and self.idempotency.store.shared)
+            # Another replica may take a key first, and the spool stores a key with its own request's reply.
+            and not (request.claims and (self.idempotency.store.shared or self._spool_for([batch.topic])))
         ):
             return self._singles.add(batch, request.caller, request.claims)
         return self.deliver(request, earlier)
@@ -106,11 +108,17 @@ class Pipeline:
         """For a request that is authorised. `earlier` has the receipts of an attempt with the same key."""
         options, deadline = request.options, monotonic() + self._timeout
         self._reserve(request)
-        outcomes, diversions = await self._prepare(request, deadline)
+        spool = None
+        if self.spool and not (options.dry_run or earlier):
+            spool = self._spool_for([batch.topic for batch in request.batches])
+        outcomes, diversions = await self._prepare(request, deadline, spool or self.broker)
         if options.dry_run:
             return outcomes
         if request.turn is not None:
             await request.turn()
+        if spool:
+            await self._deposit(spool, request, outcomes, diversions)
+            return outcomes
         for outcome, receipt in zip(outcomes, earlier or (), strict=False):
             outcome.receipt = receipt
         if request.claims:
@@ -132,6 +140,38 @@ class Pipeline:
             request.reservation.share()
             asyncio.gather(*still_tried).add_done_callback(lambda _: request.reservation.release())
         return outcomes
+
+    def _spool_for(self, topics: list[str]) -> Spool | None:
+        """A request has one answer, so it is spooled whole if any of its topics is."""
+        return self.spool if self.spool and any(self._settings.topic(name).spool for name in topics) else None
+
+    async def _deposit(
+        self, spool: Spool, request: Request, outcomes: list[Outcome], diversions: list[Diversion]
+    ) -> None:
+        batches: list[Messages] = []
+
+        async def collect(parts: list[Outcome], must_wait: bool) -> None:
+            for part in parts:
+                part.stage, messages = Stage.ACCEPTED, part.messages
+                if part.refused:
+                    messages = messages.only(
+                        [i for i in range(len(messages.values)) if i not in part.refused]
+                    )
+                if messages.values:
+                    batches.append(messages)
+
+        for diversion in diversions:
+            add_record_ids(diversion.letters.messages)
+        await send_diverted(outcomes, diversions, collect, together=True, independent=False)
+        key = None
+        if request.claims and self.idempotency.store.shared:
+            await self.idempotency.mark_sending(request.claims)
+        elif request.claims:
+            [claim] = request.claims
+            claim.stored = request.reply(outcomes)
+            key = claim.change(claim.answered(claim.stored))
+        if batches:
+            await spool.accept(batches, request.caller, request.options.atomic, key)
 
     def _send(
         self, request: Request, deadline: float, outcomes: list[Outcome], must_wait: bool
@@ -165,12 +205,14 @@ class Pipeline:
         reservation.assign(request.caller.name, topics)
         reservation.grow(max(0, size - reservation.payload), records, overhead)
 
-    async def _prepare(self, request: Request, deadline: float) -> tuple[list[Outcome], list[Diversion]]:
-        encoding = Encoding(request.reservation, deadline)
+    async def _prepare(
+        self, request: Request, deadline: float, destination: Destination
+    ) -> tuple[list[Outcome], list[Diversion]]:
+        encoding = Encoding(request.reservation, deadline, destination)
         outcomes = await self._encode(request, encoding)
         if encoding.unregistered and not request.options.dry_run:
             # A new version changes latest for everyone, so it waits until the records are known to be good.
-            encoding = Encoding(request.reservation, deadline, register=True)
+            encoding = Encoding(request.reservation, deadline, destination, register=True)
             outcomes = await self._encode(request, encoding, tried=outcomes)
         diversions = []
         for batch, outcome in zip(request.batches, outcomes, strict=True):
@@ -188,6 +230,7 @@ class Pipeline:
     ) -> list[Outcome]:
         options, several = request.options, len(request.batches) > 1
         outcomes: list[Outcome] = []
+        spooled = encoding.destination is self.spool
         errors: list[SidecarError] = []  # that refuse the whole request
         for at, batch in enumerate(request.batches):
             if tried and len(tried[at].refused) == len(batch.values):
@@ -202,9 +245,12 @@ class Pipeline:
                     errors += [
                         outcome.refused[i].but(batch=at if several else None) for i in sorted(outcome.refused)
                     ]
+                elif spooled:
+                    add_record_ids(outcome.messages)
+                    await check(encoding.destination, outcome, one_by_one=one_by_one)
                 # A lone batch is checked as it is sent, unless something must know before.
                 elif options.dry_run or encoding.unregistered or diverts or (several and not one_by_one):
-                    await self._sender.check(outcome, one_by_one=one_by_one)
+                    await check(self.broker, outcome, one_by_one=one_by_one)
             except SidecarError as error:
                 if not options.independent:
                     errors = errors or [error.but(batch=at if several else None)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
 from time import monotonic
+from typing import Protocol
 
 from sidecar.core import OVERTAKEN, Broker, Caller, Failure, Messages, Outcome, Receipt, Stage, TopicNames
 from sidecar.errors import Cause, RefusedRecord, SidecarError, StaleSchema
@@ -18,6 +19,14 @@ log = logging.getLogger(__name__)
 
 _BEHIND_A_FAILURE = Failure(Cause.UNAVAILABLE, "not sent, because an earlier batch for this topic failed")
 _TOO_LATE = Failure(Cause.UNAVAILABLE, "not sent, because earlier batches used up the delivery timeout")
+
+
+class Destination(Protocol):
+    """The broker, or the spool in front of it."""
+
+    async def require_topic(self, name: str) -> None: ...
+
+    async def check(self, messages: Messages) -> None: ...
 
 
 class Sender:
@@ -34,17 +43,6 @@ class Sender:
         self._names = names
         self._observe = observe
         self._forget_schemas = forget_schemas
-
-    async def check(self, outcome: Outcome, *, one_by_one: bool) -> None:
-        """Refuses what sending would."""
-        if outcome.refused:
-            return await self._check_each(outcome)
-        try:
-            return await self._broker.check(outcome.messages)
-        except RefusedRecord:
-            if not one_by_one:
-                raise
-        return await self._check_each(outcome)
 
     async def send(self, outcome: Outcome, caller: Caller) -> None:
         outcome.receipt = await self._send(outcome.messages, caller)
@@ -168,19 +166,32 @@ class Sender:
             except RefusedRecord as error:
                 refused[kept[error.index]] = error.with_traceback(None)
                 with suppress(SidecarError):  # not about one record, and sending will say the same
-                    await self._check_each(outcome)
+                    await _check_each(self._broker, outcome)
             except SidecarError as error:
                 refused |= dict.fromkeys(kept, error.with_traceback(None))
         return Receipt([-1] * count, [-1] * count, {})
 
-    async def _check_each(self, outcome: Outcome) -> None:
-        """Taking refused records out one at a time would check the rest again for each."""
-        for index in range(len(outcome.messages.values)):
-            if index not in outcome.refused:
-                try:
-                    await self._broker.check(outcome.messages.only([index]))
-                except RefusedRecord as error:
-                    outcome.refused[index] = error.with_traceback(None)
+
+async def check(destination: Destination, outcome: Outcome, *, one_by_one: bool) -> None:
+    """Refuses what sending would."""
+    if outcome.refused:
+        return await _check_each(destination, outcome)
+    try:
+        return await destination.check(outcome.messages)
+    except RefusedRecord:
+        if not one_by_one:
+            raise
+    return await _check_each(destination, outcome)
+
+
+async def _check_each(destination: Destination, outcome: Outcome) -> None:
+    """Taking refused records out one at a time would check the rest again for each."""
+    for index in range(len(outcome.messages.values)):
+        if index not in outcome.refused:
+            try:
+                await destination.check(outcome.messages.only([index]))
+            except RefusedRecord as error:
+                outcome.refused[index] = error.with_traceback(None)
 
 
 def _as_one(outcomes: list[Outcome]) -> Outcome:

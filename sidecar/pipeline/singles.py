@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from time import monotonic
 
 from sidecar.core import NULL, Batch, Caller, Outcome
 from sidecar.errors import Cause, SidecarError
@@ -11,6 +12,7 @@ from sidecar.tasks import spawn
 
 MAX_BYTES = 16 * 1024  # of a body; a larger one has little to gain
 MAX_TOGETHER = 256
+STALLED_SECONDS = 0.5  # after which one partition may be holding up the records of the others
 
 _Waiting = list[tuple[Batch, "asyncio.Future[list[Outcome]]", Sequence[Claim]]]
 _Deliver = Callable[[Batch, Caller, list[Claim]], Awaitable[Outcome]]
@@ -22,6 +24,7 @@ class Singles:
         self._deliver = deliver
         self._max_together = max_together
         self._gathering: dict[Hashable, _Waiting] = {}
+        self._under_way: dict[str, dict[int, float]] = {}  # each topic's groups and their starts, in order
 
     def add(self, batch: Batch, caller: Caller, claims: Sequence[Claim]) -> "asyncio.Future[list[Outcome]]":
         """The future gives, or raises, what the request would have got alone."""
@@ -40,7 +43,9 @@ class Singles:
         )
         waiting = self._gathering.get(kind)
         if waiting is None or len(waiting) >= self._max_together:
-            waiting = self._gathering[kind] = []
+            waiting, starts = [], self._under_way.get(batch.topic)
+            if not starts or monotonic() - next(iter(starts.values())) < STALLED_SECONDS:
+                self._gathering[kind] = waiting
             spawn(self._run(kind, waiting, caller))
         answer: asyncio.Future[list[Outcome]] = asyncio.Future()
         waiting.append((batch, answer, claims))
@@ -51,6 +56,8 @@ class Singles:
             del self._gathering[kind]
         batch = joined([batch for batch, _, _ in waiting])
         batch.headers_size = None
+        starts = self._under_way.setdefault(batch.topic, {})
+        starts[id(waiting)] = monotonic()
         try:
             outcome = await self._deliver(batch, caller, [claim for _, _, own in waiting for claim in own])
         except Exception as error:
@@ -58,6 +65,10 @@ class Singles:
                 if not answer.done():
                     answer.set_exception(error.but() if isinstance(error, SidecarError) else error)
             return
+        finally:
+            del starts[id(waiting)]
+            if not starts:
+                del self._under_way[batch.topic]
         messages, receipt, refused = outcome.messages, outcome.receipt, outcome.refused
         dead_letters = outcome.dead_letters
         for index, (batch, answer, claims) in enumerate(waiting):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ DISK_ERRORS = OSError, sqlite3.Error, ConfigError
 
 _VACUUM_PAGES = 512  # at a time
 _SPARE_PAGES = 1024
+_SPARE_DISK_BYTES = 2 * LOG_BYTES
 
 _TABLES = f"""
 PRAGMA page_size = {PAGE_BYTES};
@@ -109,6 +111,13 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
 
 def used_bytes(db: sqlite3.Connection) -> int:
     return int(scalar(db, "PRAGMA page_count") - scalar(db, "PRAGMA freelist_count")) * PAGE_BYTES
+
+
+def room_on_disk(db: sqlite3.Connection, folder: Path | None) -> int:
+    """For more data, which is written twice. Some is kept spare, because even a deletion must be logged."""
+    free = shutil.disk_usage(folder or "").free - _SPARE_DISK_BYTES
+    reusable: int = scalar(db, "PRAGMA freelist_count") * PAGE_BYTES
+    return min(free, (free + reusable - _SPARE_DISK_BYTES) // 2)
 
 
 def give_space_back(db: sqlite3.Connection) -> bool:

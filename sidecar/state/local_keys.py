@@ -23,6 +23,7 @@ from sidecar.state.database import (
     FILE_NAME,
     Database,
     give_space_back,
+    room_on_disk,
     scalar,
     transaction,
     used_bytes,
@@ -39,7 +40,6 @@ _INDEX_STEP = 2048  # keys
 _EXPIRY_STEP = 256  # rows
 _HASHES = 2**47  # SQLite stores such a number in six bytes
 _SWEEP_STEP = _HASHES // 256
-_DISK_FULL = "the keys on disk have reached idempotency.max_disk_bytes"
 
 _unpack_row = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
 
@@ -67,7 +67,8 @@ class LocalKeys:
         self._unwritten_bytes = 0
         self._last_written = 0
         self._swept_until = 0
-        self._loaded = self._disk_full = False
+        self._loaded = False
+        self._disk_full = ""  # why, if it is
         self._problem = ""  # why the disk takes no keys
         metrics.gauge(
             "idempotency_keys_in_memory_only",
@@ -109,10 +110,9 @@ class LocalKeys:
         if self._unwritten:
             await run(self._save, [])
 
-    def require_disk(self) -> None:
+    def refusal_by_disk(self) -> Refused | None:
         """For a key that must not be kept in memory alone."""
-        if self._disk_full:
-            raise self._no_room(_DISK_FULL)
+        return self._no_room(self._disk_full) if self._disk_full else None
 
     @contextmanager
     def committing(self, entries: dict[bytes, bytes]) -> Iterator[None]:
@@ -195,7 +195,7 @@ class LocalKeys:
         try:
             self._connection()
             if self._disk_full:
-                return _DISK_FULL
+                return self._disk_full
             if self._problem and entries:  # only `tidy` tries again, since it may have much to write
                 return self._problem
             pending = list(({key: entry for key, (_, entry) in self._unwritten.items()} | entries).items())
@@ -220,7 +220,12 @@ class LocalKeys:
     def _measure(self, db: sqlite3.Connection) -> None:
         # The spool shares the file, and its rows can leave half of a page empty.
         spooled = 2 * scalar(db, "SELECT total(size) FROM totals")
-        self._disk_full = used_bytes(db) - spooled >= self._settings.max_disk_bytes
+        if used_bytes(db) - spooled >= self._settings.max_disk_bytes:
+            self._disk_full = "the keys on disk have reached idempotency.max_disk_bytes"
+        elif spooled and room_on_disk(db, self._database.folder) <= 0:  # it needs what is left, to drain
+            self._disk_full = "the state folder's disk is full"
+        else:
+            self._disk_full = ""
 
     def _expire(self) -> bool:
         """True if there is more to do."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sidecar.config import Settings
 from sidecar.errors import ConfigError
-from sidecar.state.database import DISK_ERRORS, Database
+from sidecar.state.database import DISK_ERRORS, Database, scalar
 from sidecar.state.folder import temporary_folder
 from sidecar.state.keys import KeyStore
 from sidecar.state.local_keys import LocalKeys
@@ -14,6 +14,13 @@ from sidecar.state.local_keys import LocalKeys
 class State:
     def __init__(self, settings: Settings) -> None:
         """Touches nothing. With no `state`, neither does anything else until the first key comes."""
+        if not settings.state and any(
+            each.spool for each in (settings.topic_defaults, *settings.topics.values())
+        ):
+            raise ConfigError(
+                "`spool: true` needs a folder that outlives the sidecar: set `state` (--state DIR)"
+            )
+        self.folder_id = ""  # once a `state` folder is open
         self._folder = settings.state
         find_folder = self._make_folder if settings.state else partial(temporary_folder, settings)
         self.database = Database(find_folder, synced=bool(settings.state))
@@ -27,7 +34,7 @@ class State:
     async def open(self) -> None:
         if self._folder:
             try:
-                await self.database.run(self.database.connection)
+                self.folder_id = await self.database.query(scalar, "SELECT id FROM folder")
             except ConfigError:
                 raise
             except DISK_ERRORS as error:

@@ -15,6 +15,7 @@ VALUE_SCHEMA = {
 }
 
 NOT_WRITTEN, UNKNOWN = "not_written", "unknown"
+SOMEWHERE = "somewhere"  # spooled, or written to Pulsar, whose ids are not offsets
 
 
 class Number(NamedTuple):
@@ -54,9 +55,14 @@ class Entry:
     results: list[dict] | None = None  # the answer's result for each record
 
     def promises(self):
-        """For each record: a Position, NOT_WRITTEN or UNKNOWN."""
+        """For each record: a Position, SOMEWHERE, NOT_WRITTEN or UNKNOWN."""
+        if self.status == 202:
+            return [SOMEWHERE] * len(self.topics)
         if self.status in (200, 500, 504):
-            return [each.get("outcome") or Position(**each) for each in self.results or ()]
+            return [
+                SOMEWHERE if "messageId" in each else each.get("outcome") or Position(**each)
+                for each in self.results or ()
+            ]
         return [UNKNOWN if self.status is None and not self.bad else NOT_WRITTEN] * len(self.topics)
 
 
@@ -87,10 +93,10 @@ def broken_promises(entries, stored):
     for entry in entries:
         numbers = [Number(entry.caller, entry.request, index) for index in range(len(entry.topics))]
         promises = entry.promises()
-        placed = [isinstance(promise, Position) for promise in promises]
+        placed = [promise not in (NOT_WRITTEN, UNKNOWN) for promise in promises]
         if (
             len(promises) != len(numbers)
-            or (entry.status == 200) != all(placed)
+            or (entry.status in (200, 202)) != all(placed)
             or (entry.bad and any(placed))
         ):
             broken.append(f"wrong answer: {entry}")
@@ -101,7 +107,7 @@ def broken_promises(entries, stored):
             if kind := _fault(number, topic, promise, records):
                 places = [record.position for record in records]
                 broken.append(f"{kind}: {number} got {entry.status}, {promise}, and is at {places}")
-            if isinstance(promise, Position):
+            if promise not in (NOT_WRITTEN, UNKNOWN):
                 acknowledged.add(number)
     broken += [f"never sent: {number}" for number in copies]
     return broken + _out_of_order(stored, acknowledged)
@@ -117,11 +123,15 @@ def _fault(number, topic, promise, records):
     if len(records) > 1:
         return "duplicated"
     if not records:
-        return "lost" if isinstance(promise, Position) else None
+        return None if promise in (NOT_WRITTEN, UNKNOWN) else "lost"
     [record] = records
     if promise == NOT_WRITTEN:
         return "written"
-    if (record.topic, record.key) != (topic, number.key) or promise not in (UNKNOWN, record.position):
+    if (record.topic, record.key) != (topic, number.key) or promise not in (
+        UNKNOWN,
+        SOMEWHERE,
+        record.position,
+    ):
         return "misplaced"
     return None
 

@@ -28,6 +28,9 @@ FIRST, BOTH = held((0, 0)), held((0, 0), (0, 1))
     ("entries", "stored", "kinds"),
     [
         ([told(200, at(0), at(1))], BOTH, set()),
+        ([told(202)], BOTH, set()),
+        ([told(202)], FIRST, {"lost"}),
+        ([told(202), told(202, request=1)], held((1, 0), (1, 1), (0, 0), (0, 1)), {"reordered"}),
         ([told(504, UNKNOWN, UNKNOWN)], FIRST, set()),
         ([told(500, at(0), NOT_WRITTEN)], FIRST, set()),
         ([told(None)], FIRST, set()),

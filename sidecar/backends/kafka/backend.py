@@ -4,6 +4,7 @@ import re
 from collections.abc import Generator
 from functools import cached_property
 
+from sidecar.backends import Forwarder
 from sidecar.backends.kafka.broker import KafkaBroker
 from sidecar.config import Settings
 from sidecar.config.topic_table import with_topic_table
@@ -51,6 +52,11 @@ class KafkaBackend:
         from sidecar.schemas.registry import RegistryClient
 
         return RegistryClient(self.settings.registry)
+
+    def forwarder(self, spool_id: str) -> Forwarder:
+        from sidecar.backends.kafka.forwarder import KafkaForwarder
+
+        return KafkaForwarder(self.settings.kafka, self.broker.metadata, spool_id)
 
     def read_topic(self, topic: str, span: Span, *, by_schema: bool) -> Generator[list[Stored], None, None]:
         from sidecar.backends.kafka.consuming import read_topic

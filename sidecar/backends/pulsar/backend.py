@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from functools import cached_property
 
+from sidecar.backends import Forwarder
 from sidecar.backends.pulsar.broker import PulsarBroker
 from sidecar.backends.pulsar.choice import PulsarChooser
 from sidecar.backends.pulsar.names import PulsarNames, parse_topic
@@ -31,6 +32,11 @@ class PulsarBackend:
     @property
     def registry(self) -> Registry:
         return self.broker.schemas
+
+    def forwarder(self, spool_id: str) -> Forwarder:
+        from sidecar.backends.pulsar.forwarder import PulsarForwarder
+
+        return PulsarForwarder(self.settings.pulsar, self.broker, spool_id)
 
     def read_topic(self, topic: str, span: Span, *, by_schema: bool) -> Generator[list[Stored], None, None]:
         from sidecar.backends.pulsar.consuming import read_topic

@@ -24,7 +24,9 @@ def temporary_folder(settings: Settings) -> Path:
     """The same for a sidecar that is started again with the same address and brokers."""
     address = settings.socket and os.path.abspath(settings.socket)
     port = settings.listen_port or os.getpid()  # port 0 is a new address each time
-    identity = repr((os.getuid(), address or (settings.host, port), sorted(settings.kafka.servers), settings.pulsar.url))
+    identity = repr(
+        (os.getuid(), address or (settings.host, port), sorted(settings.kafka.servers), settings.pulsar.url)
+    )
     # Not tempfile's choice, which moves elsewhere when the disk is full.
     folder = Path(os.environ.get("TMPDIR") or "/tmp", _PREFIX + sha256(identity.encode()).hexdigest()[:16])
     for other in folder.parent.glob(f"{_PREFIX}*"):

@@ -41,9 +41,7 @@ class _Deposit(Struct, gc=False):
 
 
 class Spool:
-    def __init__(
-        self, backend: Backend, state: State, capacity: Capacity, observe: Observer
-    ) -> None:
+    def __init__(self, backend: Backend, state: State, capacity: Capacity, observe: Observer) -> None:
         self._broker = backend.broker
         self._names = backend.names
         self._max_bytes = backend.settings.spool.max_bytes

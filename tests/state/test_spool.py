@@ -1,0 +1,128 @@
+"""The spool as a user meets it, on Kafka. Faults are in tests/faults/test_exactly_once.py."""
+
+import json
+import time
+from base64 import b64decode
+
+import pytest
+
+from tests.cli.commands import run
+from tests.e2e.streams import as_lines, codes, records_path, reports, text_record
+from tests.e2e.tallies import metric, post_together, texts, values
+from tests.services.process import HOST, free_port, wait_until
+
+V2 = {"Content-Type": "application/vnd.kafka.json.v2+json"}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def serve(start_sidecar, kafka, folder):
+    """Spools every topic. With `down`, nothing listens where it looks for Kafka."""
+
+    def serve(down=False, defaults=(), **config):
+        servers = f"{HOST}:{free_port()}" if down else kafka.servers
+        config["topic_defaults"] = {"spool": True, **dict(defaults)}
+        return start_sidecar("--kafka", servers, "--state", folder, config=config)
+
+    return serve
+
+
+def spool(folder, *args):
+    return run("spool", *args, "--state", folder)
+
+
+def test_every_route_is_spooled_from_a_cold_start_with_the_broker_down(serve, kafka, folder):
+    topic, other, dead = (kafka.create_topic() for _ in range(3))
+    sidecar, began = serve(down=True, defaults={"dead_letter": dead}), time.time()
+    both = {"batches": [{"topic": topic, **texts("atomic")}, {"topic": other, **texts("too")}]}
+    keyed = f"/producers/{topic}", texts("keyed"), {"Idempotency-Key": "k"}
+    replies = [
+        sidecar.post(f"/producers/{topic}", texts("plain", 5)),
+        sidecar.post("/producers?atomic=true", both),
+        sidecar.post(f"/topics/{topic}?async=true", {"records": [{"value": "v2"}]}, V2),
+        sidecar.post(records_path(topic), text_record("v3")),
+        sidecar.post(*keyed),
+    ]
+    assert [reply.status for reply in replies] == [202] * 5
+    assert (replies[0].json["spooled"], replies[0].json["deadLetters"][0]["index"]) == (True, 1)
+    streamed = sidecar.post(records_path(topic), as_lines(map(text_record, ["s1", "s2"])))
+    assert codes(reports(streamed.body)) == [202, 202]
+    entries = {"entries": [{"id": "1", **text_record("entry")}]}
+    assert sidecar.post(f"{records_path(topic)}:batch", entries).json["successes"][0]["spooled"]
+    accepted = time.time()
+    assert f"{topic}: 8 records waiting" in spool(folder).stdout
+    assert "another sidecar is using" in spool(folder, "drain", "--kafka", kafka.servers).stderr
+    assert not any(each.stat().st_mode & 0o077 for each in (folder, *folder.iterdir()))
+    sidecar.kill()
+
+    sidecar = serve(audit={"target": "log"})
+    assert sidecar.post(*keyed).body == replies[-1].body
+    assert sidecar.terminate() == 0
+    assert values(kafka, topic) == ["plain", "atomic", '"v2"', "v3", "keyed", "s1", "s2", "entry"]
+    assert (values(kafka, other), values(kafka, dead)) == (["too"], ["5"])
+    stored = [each for name in (topic, other, dead) for each in kafka.read(name)]
+    assert all(began - 1 < each.timestamp()[1] / 1000 <= accepted for each in stored)
+    assert len({dict(each.headers())["spool.id"] for each in stored}) == 10
+    audited = [json.loads(line) for line in sidecar.log().splitlines() if "auditStatus" in line]
+    assert sorted((each["topic"], each["offset"]) for each in audited) == sorted(
+        (each.topic(), each.offset()) for each in stored
+    )
+
+
+def test_while_the_broker_is_up_a_request_is_checked_as_ever(serve, kafka):
+    topic, direct = kafka.create_topic(config={"max.message.bytes": 1000}), kafka.create_topic()
+    sidecar = serve(topics={direct: {"spool": False}})
+    bodies = [texts("a"), texts(5), texts("b", partition=9), texts("x" * 2000), texts("c")]
+    replies = post_together(sidecar, [(f"/producers/{topic}", body) for body in bodies])
+    assert [status for status, _ in replies] == [202, 400, 400, 413, 202]
+    assert sidecar.post(f"/producers/{topic}", texts("d", "x" * 2000)).status == 413
+    assert sidecar.post("/producers/absent", texts("a")).status == 404
+    assert sidecar.post(f"/producers/{topic}?dryRun=true", texts("dry")).status == 200
+    assert sidecar.post(f"/producers/{direct}", texts("a")).status == 200
+    assert sidecar.terminate() == 0
+    assert sorted(values(kafka, topic)) == ["a", "c"]
+
+
+def test_a_missing_topic_holds_up_no_other_and_refused_records_are_set_aside(serve, kafka, folder):
+    late, compacted = f"late-{kafka.create_topic()}", kafka.create_topic(config={"cleanup.policy": "compact"})
+    sidecar = serve(down=True)
+    records = [{"key": "k", "value": "a"}, {"value": "no key"}, {"key": "k", "value": "b"}]
+    assert sidecar.post(f"/producers/{late}", texts("early")).status == 202
+    assert sidecar.post(f"/producers/{compacted}", texts() | {"records": records}).status == 202
+    sidecar.kill()
+    sidecar = serve()
+    wait_until(lambda: values(kafka, compacted) == ["a", "b"], "the good records")
+    wait_until(lambda: "held up: there is no topic" in spool(folder).stdout, "the reason")
+    kafka.create_topic(late)
+    wait_until(lambda: values(kafka, late) == ["early"], "the late topic")
+    assert spool(folder, "export", "--topic", late, "--delete").stdout == ""
+    exported = json.loads(spool(folder, "export", "--delete").stdout)
+    assert (exported["topic"], b64decode(exported["value"])) == (compacted, b"no key")
+    assert "the topic is compacted" in exported["reason"]
+    assert spool(folder).stdout == "the spool is empty\n"
+
+
+def test_a_full_spool_refuses_and_gives_its_space_back(serve, kafka, folder):
+    topic, limit = kafka.create_topic(), {"max_bytes": 30 * 2**20}
+    sidecar = serve(down=True, spool=limit)
+    replies = [sidecar.post(f"/producers/{topic}", texts(f"{n:02}" + "x" * 900_000)) for n in range(36)]
+    assert [reply.status for reply in replies] == [202] * 34 + [429] * 2
+    assert "spool.max_bytes" in replies[-1].text
+    wait_until(lambda: metric(sidecar, "sidecar_spool_records ") == 34, "the gauge")
+    assert 34 * 900_000 < metric(sidecar, "sidecar_spool_bytes") <= limit["max_bytes"]
+    sidecar.kill()
+    sidecar = serve(spool=limit)
+    wait_until(lambda: (folder / "state.sqlite").stat().st_size < 5 * 2**20, "space to be given back")
+    assert sidecar.post(f"/producers/{topic}", texts("34" + "x" * 900_000)).status == 202
+    assert sidecar.terminate() == 0
+    assert [int(value[:2]) for value in values(kafka, topic)] == list(range(35))
+
+
+def test_spooling_needs_a_state_folder(tmp_path):
+    (config := tmp_path / "sidecar.yaml").write_text("topics: {orders: {spool: true}}")
+    assert "--state DIR" in run("serve", "--kafka", f"{HOST}:{free_port()}", "--config", config).stderr
+    assert "not a sidecar's state folder" in spool(tmp_path).stderr

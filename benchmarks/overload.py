@@ -1,14 +1,14 @@
-"""Overload, limits and large requests, on real Kafka with default limits: `python -m benchmarks.overload`.
+"""Overload, limits, costly requests and sick topics, with default settings: `python -m benchmarks.overload`.
 
 It starts its own services on loopback, and exits with 1 if a target is missed.
 """
 
 import asyncio
 import gzip
-import json
 import resource
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -19,6 +19,8 @@ import click
 import uvloop
 
 from benchmarks.meter import cpu_seconds, peak_mb
+from benchmarks.overload_neighbours import Row, Troubles, cluster_troubles, pulsar_troubles
+from benchmarks.overload_shapes import dump
 from benchmarks.records import make_records, schema_text
 from benchmarks.services import KafkaTopics
 from sidecar.config import Limits
@@ -28,6 +30,7 @@ from tests.services.registry import Registry
 from tests.services.sidecar import Sidecar
 
 LIMITS = Limits()
+PARTS = ("flood", "frozen", "limits", "size", "memory", "callers", "cluster", "pulsar")
 OVERLOAD = 10
 MAX_MB = 200
 MAX_REFUSAL_SECONDS = 1.0
@@ -50,17 +53,6 @@ TENFOLD = [
     (Shape("a 100 KB value", 1, 100_000), Shape("a 1 MB value", 1, 1_000_000)),
     (Shape("a 1 MB value", 1, 1_000_000), Shape("ten 1 MB values", 10, 1_000_000)),
 ]
-
-
-class Row(NamedTuple):
-    case: str
-    found: str
-    target: str = ""
-    met: bool | None = None
-
-    def __str__(self) -> str:
-        verdict = {True: "met", False: "MISSED", None: ""}[self.met]
-        return f"| {self.case} | {self.found} | {self.target} | {verdict} |"
 
 
 @dataclass
@@ -160,7 +152,7 @@ class Bench:
         self._topics.create(topic)
         schema_id = self._topics.register(topic, "value", "avro", schema_text(kind, "avro"))
         records = [{"key": k, "value": v} for k, v in make_records(kind, shape.value_bytes, shape.records, 1)]
-        return topic, spell(topic, _json({"valueSchemaId": schema_id, "records": records}))
+        return topic, spell(topic, dump({"valueSchemaId": schema_id, "records": records}))
 
     async def flood(self, shape: Shape, connections: int, *, frozen: bool) -> list[Row]:
         topic, request = self.request(shape)
@@ -234,10 +226,6 @@ class Bench:
         ]
 
 
-def _json(content: object) -> bytes:
-    return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode()
-
-
 def _past_the_limits() -> Iterator[tuple[str, bytes, str, str]]:
     """Each case's name, body and headers, and words that its refusal must have."""
     room = LIMITS.max_body_bytes - 1000
@@ -246,7 +234,7 @@ def _past_the_limits() -> Iterator[tuple[str, bytes, str, str]]:
         return b'{"records":[' + text + b"]}"
 
     def schema(size: int) -> bytes:
-        return _json({"valueFormat": "avro", "valueSchema": " " * size, "records": [{"value": 1}]})
+        return dump({"valueFormat": "avro", "valueSchema": " " * size, "records": [{"value": 1}]})
 
     yield "A body over the limit", b" " * (LIMITS.max_body_bytes + 1), "", "max_body_bytes"
     bomb = gzip.compress(b" " * (100 << 20)) * 100
@@ -261,25 +249,30 @@ def _past_the_limits() -> Iterator[tuple[str, bytes, str, str]]:
 
 @click.command(help=__doc__)
 @click.option("--seconds", default=5.0, type=click.FloatRange(1, 10), help="How long each flood lasts.")
-@click.option("--only", type=click.Choice(["flood", "frozen", "limits", "size"]), multiple=True)
+@click.option("--only", type=click.Choice(PARTS), multiple=True)
 def main(seconds: float, only: tuple[str, ...]) -> None:
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # the sidecar inherits it
     missed = False
     with Kafka(benchmark=True) as kafka, Registry() as registry:
-        bench = Bench(kafka, registry, seconds)
+        bench, troubles = Bench(kafka, registry, seconds), Troubles(kafka, registry)
         parts = {
-            "flood": [partial(bench.flood, *flood, frozen=False) for flood in FLOODS],
-            "frozen": [partial(bench.flood, *flood, frozen=True) for flood in FLOODS],
-            "limits": [bench.refusals],
-            "size": [partial(bench.tenfold, *pair) for pair in TENFOLD],
+            "flood": lambda: nullcontext([partial(bench.flood, *flood, frozen=False) for flood in FLOODS]),
+            "frozen": lambda: nullcontext([partial(bench.flood, *flood, frozen=True) for flood in FLOODS]),
+            "limits": lambda: nullcontext([bench.refusals]),
+            "size": lambda: nullcontext([partial(bench.tenfold, *pair) for pair in TENFOLD]),
+            "memory": lambda: nullcontext(troubles.memory()),
+            "callers": lambda: nullcontext(troubles.callers()),
+            "cluster": cluster_troubles,
+            "pulsar": pulsar_troubles,
         }
         click.echo("| Case | Found | Target | Verdict |\n| - | - | - | - |")
-        for part in only or parts:
-            for measure in parts[part]:
-                for row in uvloop.run(measure()):
-                    click.echo(row)
-                    missed |= row.met is False
+        for part in only or PARTS:
+            with parts[part]() as measures:
+                for measure in measures:
+                    for row in uvloop.run(measure()):
+                        click.echo(row)
+                        missed |= row.met is False
     raise SystemExit(missed)
 
 

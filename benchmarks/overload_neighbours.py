@@ -148,7 +148,7 @@ async def beside(
             for each in (*callers, probe):
                 each.stopping.set()
                 each.join()
-        memory = peak_mb(sidecar.pid) * 10**6 / 2**20
+        memory = peak_mb(sidecar.pid)
     got, slowest = sum((each.statuses for each in callers), Counter()), max(each.slowest for each in callers)
     found = (
         f"{_shown(statuses)}; peak {memory:.0f} MiB; healthy: {_shown(got)}, slowest {slowest:.2f} s; "

@@ -1,4 +1,4 @@
-"""Settings of the process itself that suit a server."""
+"""The process itself: settings that suit a server, and the memory that it really holds."""
 
 import ctypes
 import gc
@@ -7,6 +7,7 @@ import resource
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _KEPT_FREE_BYTES = 32 * 1024 * 1024
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _OPEN_FILES = 10_240  # more than limits.max_connections, and the most that macOS allows
 
 
@@ -19,7 +20,22 @@ def tune_for_serving() -> None:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard)
         )
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         # Giving large buffers back to the kernel after each request more than doubles a large request's cost.
         for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, _KEPT_FREE_BYTES)
+            _GLIBC.mallopt(option, _KEPT_FREE_BYTES)
+
+
+def resident_bytes() -> int:
+    """0 where the system does not say."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as statm:
+            return int(statm.read().split()[1]) * resource.getpagesize()
+    except OSError:
+        return 0
+
+
+def return_free_memory() -> None:
+    """What malloc keeps for reuse is of no use to Python's own allocator, so the two peaks would add up."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
+from time import monotonic
 
-from sidecar import metrics
+from sidecar import metrics, process
 from sidecar.config import Limits
 from sidecar.errors import Cause, Refused, Unavailable
 
@@ -17,6 +18,9 @@ COPIES = 3
 _OWN_SHARE = 3  # one caller on one topic: three quarters of the budget
 _JOINT_SHARE = 7  # one caller on all its topics, or all callers on one topic
 _SPARED = 16  # no request may take the last sixteenth
+_SMALL_BYTES = 32 * 1024  # what a topic with one small request holds
+_HEADROOM = 24 * MIB  # for steps that have been granted room and not yet used it
+_TRIM_EVERY = 0.1  # seconds
 
 _AGAIN = "this attempt wrote nothing, so send the request again shortly"
 
@@ -29,6 +33,7 @@ class Capacity:
         self.requests = self.records = self.bytes = self.memory = 0
         self.held: dict[Hashable, int] = {}  # memory, by holder
         self.draining = False
+        self._trimmed_at = 0.0
         metrics.gauge("requests_in_flight", "Requests accepted and not yet answered.", lambda: self.requests)
         metrics.gauge("records_in_flight", "Records waiting for the broker.", lambda: self.records)
         metrics.gauge("bytes_in_flight", "Bytes of bodies and encoded records held.", lambda: self.bytes)
@@ -43,6 +48,20 @@ class Capacity:
         for held_bytes in self.caches:
             usable -= held_bytes()
         return usable
+
+    def free(self) -> int:
+        return self.usable() - self.memory
+
+    def really_has(self, memory: int) -> bool:
+        """By what the process holds, as charges are estimates and allocators keep what is freed."""
+        most = self.limits.max_memory_bytes - _HEADROOM - memory
+        if process.resident_bytes() <= most:
+            return True
+        if monotonic() - self._trimmed_at < _TRIM_EVERY:
+            return False
+        process.return_free_memory()
+        self._trimmed_at = monotonic()
+        return process.resident_bytes() <= most
 
     def admit(self) -> "Reservation":
         if self.draining:
@@ -113,7 +132,7 @@ class Reservation:
         capacity = self._capacity
         usable = capacity.usable()
         free = usable - capacity.memory - memory
-        if 2 * free >= usable:
+        if 2 * free >= usable and memory < usable // _SPARED:
             return
         if self._memory + memory > (most := usable - usable // _SPARED):
             raise Refused(
@@ -123,12 +142,14 @@ class Reservation:
                 remedy="send fewer records, elements or headers in each request, or raise that limit",
             )
         own, *joint = (capacity.held.get(holder, 0) + memory for holder in self._holders)
-        if own <= free // _SPARED:
+        if own <= free // _SPARED or (own <= _SMALL_BYTES and free > -_HEADROOM // 2):
             return  # a light user passes, whatever else its caller or its topic is doing
         if own == self._memory + memory:  # the only request of its caller to its topic
             fair = free >= usable // _SPARED
         else:
             fair = own <= _OWN_SHARE * free and all(held <= _JOINT_SHARE * free for held in joint)
+        # With no other large request to wait for, refusing could not help.
+        fair = fair and (capacity.really_has(memory) or capacity.bytes - self.payload < MIB)
         if not fair:
             raise Refused(
                 "this topic or caller has used its share of limits.max_memory_bytes",

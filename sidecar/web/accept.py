@@ -24,7 +24,9 @@ TLS_CONNECTION_BYTES = 80 * 1024
 _ACCEPTS_PER_TURN = 256
 _SPARE_FILES = 128  # descriptors kept for the broker, the registry and files
 _PAUSE = 0.2  # seconds without accepting, when descriptors run out
+_HANDSHAKES_PER_TURN = 16  # each takes a millisecond or more
 _TURNED_AWAY_AT_ONCE = 64  # over TLS, where each takes a handshake's memory
+_ALWAYS_SERVED = 64  # connections, however little memory is free, so that probes get through
 
 
 class Acceptor:
@@ -39,6 +41,7 @@ class Acceptor:
     ) -> None:
         """`protocol` is given what to call when its connection closes."""
         self._protocol = protocol
+        self._capacity = capacity
         self._tls = tls
         self._loop = asyncio.get_running_loop()
         self._open = 0
@@ -66,7 +69,7 @@ class Acceptor:
     def _accept_waiting(self) -> None:
         # A new descriptor is the lowest that is free, so its number tells how many are in use.
         max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63
-        for _ in range(_ACCEPTS_PER_TURN):
+        for _ in range(_HANDSHAKES_PER_TURN if self._tls else _ACCEPTS_PER_TURN):
             try:
                 connection = self._socket.accept()[0]
             except OSError as error:  # usually none is waiting, or one gave up
@@ -83,6 +86,8 @@ class Acceptor:
                     connection.close()
             elif self._open >= self._most:
                 spawn(self._turn_away(connection, self._limit))
+            elif self._open >= _ALWAYS_SERVED and self._capacity.free() < self._capacity.budget // 32:
+                spawn(self._turn_away(connection, "limits.max_memory_bytes"))
             else:
                 self._count(1)
                 spawn(self._serve(connection))

@@ -8,7 +8,7 @@ from sidecar.codec.values import too_large
 from sidecar.errors import Cause, InvalidValue
 
 # Each optional field takes time, though `{}` leaves out hundreds in two bytes and each may write nothing.
-_MAX_OPTIONAL_FIELDS = 8 * 2**20
+_MAX_OPTIONAL_FIELDS = 2**21  # about 0.2 s of CPU, for which the event loop stands still
 
 
 class State:
@@ -28,11 +28,11 @@ class State:
         if self.room < 0:
             raise self.too_large()
         self.optional_fields += optional_fields
-        if self.optional_fields > _MAX_OPTIONAL_FIELDS and self.optional_fields > self.limit // 4:
+        if self.optional_fields > _MAX_OPTIONAL_FIELDS and self.optional_fields > self.limit // 16:
             raise FatalValueError(
-                f"the records have over {max(_MAX_OPTIONAL_FIELDS, self.limit // 4)} optional fields, "
+                f"it has over {max(_MAX_OPTIONAL_FIELDS, self.limit // 16)} optional fields, "
                 "sent or left out",
-                remedy="send fewer records at a time, or raise limits.max_body_bytes",
+                remedy="split it up, or raise limits.max_body_bytes",
                 cause=Cause.TOO_LARGE,
             )
 

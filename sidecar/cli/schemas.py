@@ -5,6 +5,7 @@ import click
 import uvloop
 
 from sidecar.cli.options import with_settings
+from sidecar.cli.schemas_openapi import openapi
 from sidecar.config import Settings
 from sidecar.core import Schema, SchemaRef
 from sidecar.errors import ConfigError, Refused, quote, suggest
@@ -19,7 +20,10 @@ PATIENCE = 120.0  # seconds that a call waits for a registry that is throttling 
 
 @click.group("schemas")
 def command() -> None:
-    """Fill a schema folder from the registry."""
+    """Fill a schema folder from the registry, or describe topics in OpenAPI."""
+
+
+command.add_command(openapi)
 
 
 @command.command("pull")

@@ -7,8 +7,10 @@ import msgspec
 import uvloop
 
 from sidecar.app import open_backend
+from sidecar.backends.kafka.backend import KafkaNames
 from sidecar.cli.options import SERVICES, with_settings
 from sidecar.config import Settings
+from sidecar.config.topic_table import with_topic_table
 from sidecar.core import Registry
 from sidecar.errors import quote
 from sidecar.openapi import general_document
@@ -44,14 +46,14 @@ async def _look_up(settings: Settings, names: list[str]) -> list[Topic]:
     registry: Registry | None = None
     chooser = Chooser
     async with AsyncExitStack() as opened:
-        if (
-            settings.pulsar.url or settings.pulsar.admin_url
-        ):  # it keeps the schemas, where Kafka is not needed
+        # Pulsar keeps the schemas itself. Kafka is not needed, and need not be named.
+        if settings.pulsar.url or settings.pulsar.admin_url:
             backend = open_backend(settings)
             opened.push_async_callback(backend.broker.close)
             settings, registry, chooser = backend.settings, backend.registry, backend.chooser
-        elif settings.registry.url:
-            registry = RegistryClient(settings.registry)
+        else:
+            settings = with_topic_table(settings, KafkaNames())
+            registry = RegistryClient(settings.registry) if settings.registry.url else None
         if registry is not None:
             opened.push_async_callback(registry.close)
         return await look_up(settings, Writers(settings, SchemaCache(registry, folder), chooser), names)

@@ -16,6 +16,7 @@ info:
     Bodies may be sent with `Content-Encoding: gzip`. Where `tls.client_ca_file` is set, callers need a certificate.
 tags:
   - {name: light-4j}
+  - {name: Events}
   - {name: Confluent v2, description: With the Strimzi bridge's additions.}
   - {name: Confluent v3}
   - {name: Operations, description: "The management listener serves the open probes and `/metrics` too."}
@@ -99,6 +100,43 @@ paths:
           content: &batchesProduced {application/json: {schema: {$ref: "#/components/schemas/BatchesResponse"}}}
         "202": {description: *spooled, content: *batchesProduced}
         <<: *produceErrors
+
+  /events/{topic}:
+    parameters: [*topic]
+    post:
+      operationId: publish
+      tags: [Events]
+      summary: Write the body as a value, or as several
+      description: |
+        JSON is one value, or with `split` one for each element of an array. NDJSON has one on each line. Text and
+        bytes are for topics with no schema. Encoded Avro or Protobuf is one payload, with no framing.
+        A CloudEvent may also come in binary mode, with `ce-` headers beside any of these.
+      parameters:
+        - {name: key, in: query, description: "Itself if the key may be a string, else the key's JSON.", schema: {type: string}}
+        - {$ref: "#/components/parameters/eventPartition"}
+        - {$ref: "#/components/parameters/split"}
+        - {name: format, in: query, schema: {$ref: "#/components/schemas/Format"}}
+        - {name: schemaId, in: query, schema: &natural {type: integer, format: int32, minimum: 0}}
+        - {name: schemaVersion, in: query, description: "Without it, the latest.", schema: *natural}
+        - {name: schemaSubject, in: query, schema: &queryName {type: string, minLength: 1, maxLength: 1000}}
+        - {name: message, in: query, description: A Protobuf message's full name., schema: *queryName}
+        - {name: bytesEncoding, in: query, description: How Avro bytes are spelled., schema: {type: string, enum: [base64, avro]}}
+        - *dryRun
+        - *atomic
+        - *idempotencyKey
+        - *traceparent
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/AnyJson"}, example: {hello: world}}
+          application/x-ndjson: &text {schema: {type: string}}
+          text/plain: *text
+          application/octet-stream: &bytes {schema: {type: string, format: binary}}
+          avro/binary: *bytes
+          application/x-protobuf: *bytes
+          application/cloudevents+json: {schema: {$ref: "#/components/schemas/CloudEvent"}}
+          application/cloudevents-batch+json: {schema: {type: array, items: {$ref: "#/components/schemas/CloudEvent"}}}
+      responses: *produceResponses
 
   /topics:
     get:
@@ -410,7 +448,8 @@ components:
       in: query
       description: Describe only the routes that write to these topics, with their key and value types.
       schema: {type: array, maxItems: 50, items: {type: string, minLength: 1}}
-    eventPartition: {name: partition, in: query, schema: {type: integer, format: int32, minimum: 0}}
+    eventPartition: {name: partition, in: query, schema: *natural}
+    split: {name: split, in: query, description: Make a record of each element of a JSON array., schema: {type: boolean}}
     idempotencyKey:
       name: Idempotency-Key
       in: header
@@ -512,8 +551,7 @@ components:
         messageId: &messageId {type: string, description: Pulsar's position.}
         errorCode: {<<: *int32, description: &recordCodes "40101, 40301, 50002 or 50003."}
         error: {type: string}
-        outcome: &outcome {$ref: "#/components/schemas/Outcome"}
-    Outcome: {type: string, enum: [not_written, unknown]}
+        outcome: &outcome {type: string, enum: [not_written, unknown]}
     DeadLetter:
       type: object
       description: A record that did not fit, and went to the topic's `dead_letter`. Its position is on that topic.
@@ -553,6 +591,22 @@ components:
       type: object
       required: [subject]
       properties: {<<: *schemaName, missing: {type: boolean}, ageSeconds: {type: number, format: double}}
+
+    CloudEvent:
+      type: object
+      description: Its other attributes become headers too.
+      required: [specversion, id, source, type]
+      properties:
+        specversion: {type: string, enum: ["1.0"]}
+        id: &attribute {type: string, minLength: 1}
+        source: *attribute
+        type: *attribute
+        subject: *attribute
+        time: {type: string, format: date-time}
+        datacontenttype: *attribute
+        partitionkey: {<<: *attribute, description: "The key, unless the query has one."}
+        data: *anyJson
+        data_base64: {type: string, format: byte}
 
     V2SchemalessRequest:
       type: object

@@ -48,9 +48,12 @@ class _Deriver:
         self._tracks_evaluated = any(UNEVALUATED & node.subschemas.keys() for node in nodes)
         self._components = components
         self._with_members: dict[Node, bool] = {}
+        self._with_shape: dict[Node, bool] = {}
 
     def type_of(self, node: Node, place: str) -> Type:
         """`place` names the type if it needs a name and has none."""
+        if not self._has_shape(node):
+            return untyped(_as_object(self._exact(node)))
         place = self._names.get(node, place)[:MAX_NAME_LENGTH]
         is_class = node.each("properties") or len(_parts(node)) > 1 or _plain_symbols(node)
         if node in self._names or is_class or len(_alternatives(node)) > 1:
@@ -59,8 +62,6 @@ class _Deriver:
 
     def _shown(self, node: Node, place: str) -> Type:
         """Takes out of the node's keywords those that generators can use, and leaves the rest as rules."""
-        if isinstance(node.source, bool):
-            return untyped(None if node.source else {"not": {}})
         rules, below = self._own_keywords(node), dict(node.subschemas)
         kind = _kind(node)
         type: Type = {}
@@ -99,7 +100,20 @@ class _Deriver:
         rules = self._applicators(below, rules)
         # An `if` cannot see what the keywords beside it have evaluated, but they can see what it has.
         last = {keyword: rules.pop(keyword) for keyword in sorted(UNEVALUATED) if keyword in rules}
-        return checked(type or untyped(), rules) | last
+        return checked(type, rules) | last
+
+    def _has_shape(self, node: Node) -> bool:
+        """Whether a generator could make more of it than "any JSON"."""
+        if node not in self._with_shape:
+            inner = _parts(node) if self._is_merged(node) else _alternatives(node)
+            if _plain_symbols(node) or inner:
+                self._with_shape[node] = bool(_plain_symbols(node)) or all(map(self._has_shape, inner))
+            else:
+                is_typed = "type" in node.keywords or any(
+                    map(is_plain, node.subschemas.get("properties", ()))
+                )
+                self._with_shape[node] = is_typed and _kind(node) is not None
+        return self._with_shape[node]
 
     def _is_merged(self, node: Node) -> bool:
         """Whether it is one other type, or objects whose members make up one class."""
@@ -137,8 +151,16 @@ class _Deriver:
         return type
 
     def _exact(self, node: Node) -> Any:
-        if node in self._names:
+        """The node for validators alone."""
+        if node not in self._names:
+            return self._spelled_out(node)
+        if self._has_shape(node):
             return self.type_of(node, "")
+        return self._components.define(
+            node, self._names[node], lambda: untyped(_as_object(self._spelled_out(node)))
+        )
+
+    def _spelled_out(self, node: Node) -> Any:
         if isinstance(node.source, bool):
             return node.source
         return self._applicators(node.subschemas, self._own_keywords(node))
@@ -160,12 +182,17 @@ class _Deriver:
         for keyword, group in below.items():
             each = {step: self._exact(child) for step, child in group.items()}
             if keyword in ("$ref", "allOf"):
-                written.setdefault("allOf", []).extend(each.values())
+                written.setdefault("allOf", []).extend(map(_as_object, each.values()))
             elif None in each:
                 written[keyword] = each[None]
             else:
-                written[keyword] = list(each.values()) if 0 in each else each
+                written[keyword] = list(map(_as_object, each.values())) if 0 in each else each
         return written
+
+
+def _as_object(schema: Type | bool) -> Type:
+    """openapi-typescript fails on true or false in a list of schemas."""
+    return schema if isinstance(schema, dict) else {} if schema else {"not": {}}
 
 
 def _title(node: Node) -> str:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from sidecar.config import Settings, TopicSettings
 from sidecar.core import Format, Schema, SchemaRef, Side
 from sidecar.errors import Cause, Option, Refused, quote
+from sidecar.framing import FRAMINGS
 from sidecar.schemas.memory import text_bytes
 from sidecar.serializers.writers import Writers
 
@@ -74,7 +75,8 @@ async def _look_up(settings: TopicSettings, writers: Writers, name: str) -> Topi
         return Topic(name, settings, key, await choose("value", settings.value_format))
     except Refused as error:
         # Bare JSON must not be offered where readers expect a schema.
-        expects_schema = settings.value_format or settings.framing != "confluent" or settings.auto_register
+        framing = FRAMINGS[settings.framing]
+        expects_schema = settings.value_format or framing.uses_single_object or settings.auto_register
         if error.option is not Option.VALUE_FORMAT or expects_schema:
             raise
     return Topic(name, settings, key, Format.JSON, unconfigured=True)

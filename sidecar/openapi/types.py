@@ -121,7 +121,10 @@ def untyped(rules: Type | None = None) -> Type:
 
 
 def nullable(type: Type) -> Type:
-    return {"anyOf": [refer("AnyJson") if type == untyped() else type, {"type": "null"}]}
+    if type == untyped():
+        return {"anyOf": [refer("AnyJson"), {"type": "null"}]}
+    either = {"anyOf": [type, {"type": "null"}]}
+    return untyped(either) if type.get("allOf") == untyped()["allOf"] else either
 
 
 def omissible(type: Type) -> Type:

@@ -43,7 +43,7 @@ async def openapi(
     for name in names:
         access.allow_topic(caller, name)
     for name in names:
-        await pipeline.broker.require_topic(name)
+        await pipeline.require_topic(name)
     topics = await look_up(settings, pipeline.writers, names)
 
     def write() -> bytes:

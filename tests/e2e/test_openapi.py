@@ -32,7 +32,7 @@ async def test_the_document_lists_exactly_the_routes_and_switches_that_exist(doc
         named = [
             parameter.get("$ref", "").rpartition("/")[2] for parameter in operation.get("parameters", ())
         ]
-        return set(named) & {"dryRun", "atomic", "async"}
+        return set(named) & {"dryRun", "atomic", "async", "split"}
 
     config = Settings()
     routes = produce_routes(config, pipeline_over(), Access(config, KafkaNames()))

@@ -60,6 +60,7 @@ public class Publish {
     var customers = new typed.model.TypedCustomersRequest()
         .addRecordsItem(new typed.model.TypedCustomersRecord().value(customer));
     attempt("customer", () -> offset(api.produceTypedCustomers(customers, null, null, null, null)));
+    attempt("bare", () -> offset(api.publishTypedCustomers(customer, "ann", null, null, null, null, null, null)));
 
     var unset = new typed.model.TypedPlainRequest().addRecordsItem(new typed.model.TypedPlainRecord().key("k"));
     attempt("unset plain", () -> offset(api.produceTypedPlain(unset, null, null, null, null)));

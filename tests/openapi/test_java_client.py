@@ -104,8 +104,9 @@ def test_a_protobuf_record_has_only_the_fields_that_were_set(client, kafka, topi
 
 
 def test_a_json_schema_record_has_only_the_members_that_were_set(client, kafka, topics):
-    written = json.loads(kafka.read(topics.customer)[0].value()[5:])
-    assert written == {"id": 2**40, "name": "Ann", "address": {"city": "Oslo"}}
+    customer = {"id": 2**40, "name": "Ann", "address": {"city": "Oslo"}}
+    written = [(message.key(), json.loads(message.value()[5:])) for message in kafka.read(topics.customer)]
+    assert written == [(None, customer), (b"ann", customer)]  # by /producers, then by /events
 
 
 def test_only_a_value_set_to_null_is_a_tombstone(client, kafka, topics):

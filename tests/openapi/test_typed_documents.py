@@ -3,7 +3,7 @@
 import json
 import time
 from random import Random
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pytest
 import schemathesis
@@ -17,28 +17,41 @@ from tests.openapi.replies import check_reply
 from tests.services import pulsar_topics
 from tests.web.access.issuer import CLAIMS_SETTINGS, Signer
 
+V2_JSON = "application/vnd.kafka.json.v2+json"
+
 
 def ask(sidecar, *topics, headers=None):
     query = "&".join(f"topic={quote(topic, safe='')}" for topic in topics)
     return sidecar.request("GET", f"/openapi.json?{query}", headers=headers)
 
 
+def draw_request(drawer, operation):
+    """Its query, body and content type."""
+    query = {"dryRun": "true"}
+    for parameter in operation["parameters"]:
+        if "schema" in parameter:
+            type = parameter["schema"]
+            value = drawer.draw(type.get("contentSchema", type))
+            is_text = isinstance(value, str) and "contentSchema" not in type
+            query[parameter["name"]] = value if is_text else json.dumps(value)
+    [(content_type, content)] = operation["requestBody"]["content"].items()
+    body = drawer.draw(content["schema"])
+    if operation["operationId"].startswith("produce"):
+        for record in body["records"]:
+            # Which partitions exist, and how far ahead a time may be, is for the broker to say.
+            record.pop("partition", None)
+            if (record.get("timestamp") or 0) > time.time() * 1000:
+                del record["timestamp"]
+    return urlencode(query), json.dumps(body) if content_type == "application/json" else body, content_type
+
+
 def try_drawn_requests(sidecar, document):
-    """Sends requests that are valid under the document to each of its routes, as dry runs."""
     drawer = Drawer(document, Random(4), formats=True)
     for path, item in document["paths"].items():
-        if not path.startswith("/producers/"):
-            continue
-        type = item["post"]["requestBody"]["content"]["application/json"]["schema"]
         for _ in range(25):
-            request = drawer.draw(type)
-            for record in request["records"]:
-                # Which partitions exist, and how far ahead a time may be, is for the broker to say.
-                record.pop("partition", None)
-                if (record.get("timestamp") or 0) > time.time() * 1000:
-                    del record["timestamp"]
-            reply = sidecar.post(f"{path}?dryRun=true", request)
-            assert reply.status == 200, (request, reply.text)
+            query, body, content_type = draw_request(drawer, item["post"])
+            reply = sidecar.post(f"{path}?{query}", body, {"Content-Type": content_type})
+            assert reply.status == 200, (path, query, body, reply.text)
             check_reply(document, path, reply)
 
 
@@ -118,10 +131,11 @@ def test_a_caller_sees_only_the_topics_that_it_may_write_to(kafka, registry, top
         assert ask(sidecar, topics.order, other, headers=signer.bearer()).status == 403
 
 
-def test_the_general_document_lists_dead_letters_and_every_bad_record(kafka, registry, start_sidecar):
-    strict, lenient, letters = (kafka.create_topic() for _ in range(3))
+def test_the_general_document_lists_every_kind_of_reply(kafka, registry, start_sidecar, tmp_path):
+    strict, lenient, letters, spooled = (kafka.create_topic() for _ in range(4))
     id, _ = (registry.register(f"{topic}-value", tally_schema()) for topic in (lenient, strict))
-    config = {"topics": {lenient: {"dead_letter": letters}}}
+    settings = {lenient: {"dead_letter": letters}, spooled: {"spool": True, "value_format": "json"}}
+    config = {"state": str(tmp_path), "topics": settings}
     sidecar = start_sidecar("--kafka", kafka.servers, "--registry", registry.url, config=config)
     document, bad = sidecar.request("GET", "/openapi.json").json, [{"value": 1}, {"value": 2}]
     v2, v3 = (
@@ -135,6 +149,13 @@ def test_the_general_document_lists_dead_letters_and_every_bad_record(kafka, reg
         ("/topics/{topic}", lenient, {"value_schema_id": id, "records": bad}, v2, "dead_letters"),
         (v3, lenient, {"value": {"data": 1}}, {}, "dead_letter"),
         (f"{v3}:batch", lenient, {"entries": [{"id": "a", "value": {"data": 1}}]}, {}, "dead_letter"),
+        ("/events/{topic}", lenient, 1, {}, "deadLetters"),
+        ("/events/{topic}", spooled, 1, {}, "spooled"),
+        ("/producers/{topic}", spooled, {"records": bad}, {}, "spooled"),
+        ("/producers", "", {"batches": [{"topic": spooled, "records": bad}]}, {}, "spooled"),
+        ("/topics/{topic}", spooled, {"records": bad}, {"Content-Type": V2_JSON}, "spooled"),
+        (v3, spooled, {"value": {"data": 1}}, {}, "offset"),
+        (f"{v3}:batch", spooled, {"entries": [{"id": "a", "value": {"data": 1}}]}, {}, "spooled"),
     ]:
         reply = sidecar.post(path.format(topic=topic, cluster="c"), body, headers)
         assert f'"{member}"' in reply.text

@@ -63,7 +63,7 @@ spec:
             failureThreshold: 3
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-            limits: {cpu: "1", memory: 256Mi}
+            limits: {cpu: "1", memory: 256Mi} # limits.max_memory_bytes, and 56Mi for the Protobuf compiler
           securityContext:
             runAsNonRoot: true
             runAsUser: 10001
@@ -74,7 +74,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: sidecar-config, mountPath: /etc/sidecar, readOnly: true}
-            - {name: sidecar-tmp, mountPath: /tmp} # Protobuf schemas are compiled here
+            - {name: sidecar-tmp, mountPath: /tmp} # idempotency keys, and Protobuf schemas while they are compiled
       containers:
         - name: app
           image: registry.example.com/orders:1.0.0
@@ -85,4 +85,4 @@ spec:
         - name: sidecar-config
           configMap: {name: orders-sidecar}
         - name: sidecar-tmp
-          emptyDir: {sizeLimit: 64Mi}
+          emptyDir: {sizeLimit: 2200Mi} # the pod is evicted past this: keep it above idempotency.max_disk_bytes

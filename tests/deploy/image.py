@@ -102,6 +102,10 @@ class Container(Service):
         self.process = self._spawn("container", command, cwd=image.root, env=image.env | self._env)
 
 
+def size_in_bytes(quantity):
+    return int(quantity.removesuffix("Mi")) * 2**20
+
+
 def _ignored(name):
     """The last line that fits decides."""
     lines = (PROJECT / ".dockerignore").read_text().splitlines()

@@ -8,7 +8,7 @@ import yaml
 
 from sidecar.app import DRAIN_GRACE
 from sidecar.config.load import load_settings
-from tests.deploy.image import PROJECT, Container, Image
+from tests.deploy.image import PROJECT, Container, Image, size_in_bytes
 from tests.services.client import request
 from tests.services.process import HOST, accepts_connections, free_port
 
@@ -52,8 +52,8 @@ def test_the_image_runs_dev_with_its_packaged_schemas(image):
         assert reply.json["offsets"][0]["offset"] == 0
 
 
-def test_the_image_has_the_extra_and_nothing_of_the_checkout(image):
-    script = "import pulsar, sidecar; print(sidecar.__file__)"
+def test_the_image_has_the_extras_and_nothing_of_the_checkout(image):
+    script = "import pulsar, redis, sidecar; print(sidecar.__file__)"
     location = subprocess.check_output(["python", "-c", script], env=image.env, cwd=image.root, text=True)
     assert Path(location).resolve().is_relative_to(image.root.resolve())
 
@@ -69,7 +69,8 @@ def test_the_manifest_agrees_with_the_image_and_its_own_settings(image):
     assert POD["terminationGracePeriodSeconds"] > settings.kafka.delivery_timeout + DRAIN_GRACE
     security = SIDECAR["securityContext"]
     assert image.user == f"{security['runAsUser']}:{security['runAsGroup']}" != "0:0"
-    assert "emptyDir" in VOLUMES["/tmp"]
+    assert size_in_bytes(VOLUMES["/tmp"]["emptyDir"]["sizeLimit"]) > settings.idempotency.max_disk_bytes
+    assert size_in_bytes(SIDECAR["resources"]["limits"]["memory"]) > settings.limits.max_memory_bytes
 
 
 def test_the_manifests_container_answers_probes_publishes_and_stops(image, kafka, registry):
@@ -79,7 +80,11 @@ def test_the_manifests_container_answers_probes_publishes_and_stops(image, kafka
     )
     addresses = {"kafka:9092": kafka.servers, "http://schema-registry:8081": registry.url}
     env = {name: addresses.get(value, value) for name, value in ENV.items()}
-    env |= {"SIDECAR_PORT": str(port), "SIDECAR_MANAGEMENT_PORT": str(management)}
+    env |= {
+        "SIDECAR_PORT": str(port),
+        "SIDECAR_MANAGEMENT_HOST": HOST,
+        "SIDECAR_MANAGEMENT_PORT": str(management),
+    }
     before = files_outside_tmp(image)
     with Container(image, SIDECAR["args"], env) as container:
         process, management_url = container.process, f"http://{HOST}:{management}"
@@ -95,4 +100,19 @@ def test_the_manifests_container_answers_probes_publishes_and_stops(image, kafka
     assert [message.value() for message in kafka.read(topic)] == [
         b"\0" + schema_id.to_bytes(4) + b"\0\x08\x05"
     ]
+    assert files_outside_tmp(image) == before
+
+
+def test_a_restarted_container_finds_its_keys_in_tmp(image, kafka):
+    topic, port = kafka.create_topic(), free_port()
+    env = {"SIDECAR_KAFKA": kafka.servers, "SIDECAR_PORT": str(port)}
+    env |= {"SIDECAR_MANAGEMENT_HOST": HOST, "SIDECAR_MANAGEMENT_PORT": str(free_port())}
+    body = {"valueFormat": "json", "records": [{"value": 1}]}
+    before = files_outside_tmp(image)
+    for _ in range(2):
+        with Container(image, SIDECAR["args"], env) as container:  # which ends in kill -9
+            container.process.wait_until(lambda: accepts_connections(port))
+            url = f"http://{HOST}:{port}"
+            request("POST", url, f"/producers/{topic}", body, {"Idempotency-Key": "one"}).checked()
+    assert [message.value() for message in kafka.read(topic)] == [b"1"]
     assert files_outside_tmp(image) == before

@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "sidecar.name" . }}
+data:
+  sidecar.yaml: |
+    {{- include "sidecar.settings" . | nindent 4 }}

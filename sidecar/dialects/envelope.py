@@ -10,7 +10,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from msgspec import Meta, Raw, inspect
 
-from sidecar.codec.times import likely_unit
+from sidecar.codec.times import UNIT_NAMES, likely_unit
 from sidecar.codec.values import read_base64
 from sidecar.core import NULL, BytesEncoding, Format
 from sidecar.errors import Cause, InvalidValue, Path, Refused, RefusedRecord, quote, suggest
@@ -193,7 +193,7 @@ def checked_timestamps(timestamps: list[int | None]) -> list[int | None]:
                 raise RefusedRecord(
                     index,
                     f"expected milliseconds since 1970, up to the year 9999, got {str(timestamp)[:30]}"
-                    + (f", which looks like {unit}econds" if unit else ""),
+                    + (f", which looks like {UNIT_NAMES[unit]}" if unit else ""),
                     Cause.BAD_REQUEST,
                     path=("timestamp",),
                 )

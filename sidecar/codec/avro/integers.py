@@ -44,7 +44,8 @@ def integer_writer(node: Node, check_times: bool) -> Leaf:
         else:
             sent = exact(value)
             if checked and type(sent) is Decimal and 0 < sent < high:
-                refuse_unlikely_time(node, int(sent))  # seconds with a fraction, as Jackson writes an Instant
+                # Seconds with a fraction, as Jackson writes an Instant.
+                refuse_unlikely_time(node, int(sent), has_fraction=True)
             number = scalars.read_integer(sent, what, low, high, quoted=node.kind == "long")
         if checked:
             refuse_unlikely_time(node, number)
@@ -64,7 +65,7 @@ def unchecked_range(node: Node, check_times: bool) -> tuple[int, int]:
     return low, high
 
 
-def refuse_unlikely_time(node: Node, number: int) -> None:
+def refuse_unlikely_time(node: Node, number: int, *, has_fraction: bool = False) -> None:
     if node.logical == "date" and not _FIRST_DAY <= number <= _LAST_DAY:
         guess = "seconds" if times.likely_unit(number) else ""
         guess = "a date in digits" if _is_compact_date(str(number)) else guess
@@ -75,7 +76,7 @@ def refuse_unlikely_time(node: Node, number: int) -> None:
         )
     if unit := _timestamp_unit(node):
         try:
-            times.refuse_other_unit(number, unit)
+            times.refuse_other_unit(number, unit, has_fraction=has_fraction)
         except InvalidValue as error:
             raise FatalValueError(error.problem, remedy=error.remedy) from None
 

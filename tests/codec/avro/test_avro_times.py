@@ -45,6 +45,7 @@ def test_text_says_its_own_unit():
     [
         (MILLIS, "1798880400.000000000"),
         (MILLIS, "1798880400.123456789"),
+        (MILLIS, "1799280000.000000000"),  # a midnight that is also a whole minute in 1970
         (MILLIS, '"1798880017"'),
         (array(MILLIS), "[1798880017]"),
         (["null", MILLIS], "1798880017"),

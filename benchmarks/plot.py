@@ -54,7 +54,7 @@ def _panel(axes: Axes, results: list[Result], cells: list[Cell]) -> None:
         labels = [f"{theirs[at]:,.0f}  {PEERS[peer.server]}" for at, peer in peers.items()]
         axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.set_yticks(range(len(cells)), [_FORMATS[cell.format] for cell in cells])
-    axes.set_ylim(len(cells) - 0.5, -0.5)
+    axes.set_ylim(max(1, len(cells)) - 0.5, -0.5)
     axes.margins(x=0.45)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.tick_params(axis="y", length=0)

@@ -23,9 +23,12 @@ from sidecar.state.keys import NO_ENTRY, Entry, KeyStore, StoredReceipt, unpack_
 from sidecar.tasks import spawn
 
 _POLL_SECONDS = 0.05  # between looks at another replica's attempt
+_UNDER_WAY = Failure(
+    Cause.OUTCOME_UNKNOWN, "another replica is sending this record; try again with the same key"
+)
 _ORPHANED = Failure(
     Cause.OUTCOME_UNKNOWN,
-    "the sidecar that was sending this record has not said what became of it, and may have been killed; "
+    "the sidecar that sent this record was stopped or gave up before the broker confirmed it; "
     "it may or may not be written, and this Idempotency-Key never sends it again",
 )
 
@@ -143,9 +146,12 @@ class Idempotency:
                 continue
             metrics.idempotent_replays[()] += 1
             receipts = [stored.receipt() for stored in entry.receipts or ()]
-            if entry.sending:
-                return _orphaned(request, receipts)
-            if busy or not resend or not any(receipt.unwritten() for receipt in receipts):
+            unwritten = any(receipt.unwritten() for receipt in receipts)
+            if entry.sending and busy:
+                return request.reply_from(_unknown(request, receipts, _UNDER_WAY))
+            if entry.sending or (receipts and not unwritten and not busy):
+                return request.reply_from(_unknown(request, receipts, _ORPHANED))
+            if busy or not resend or not unwritten:
                 return entry.reply()
             claim.entry = entry
             break
@@ -174,10 +180,11 @@ def _entry_after(claim: Claim, outcomes: list[Outcome], reply: Reply) -> Entry:
     return entry
 
 
-def _orphaned(request: Request, earlier: list[Receipt]) -> Reply:
+def _unknown(request: Request, earlier: list[Receipt], failure: Failure) -> list[Receipt]:
+    """For each record that is not known to be written."""
     for receipt in earlier:
-        receipt.failures = dict.fromkeys(receipt.failures, _ORPHANED)
-    return request.reply_from(earlier or request.failed(_ORPHANED))
+        receipt.failures = dict.fromkeys(receipt.failures, failure)
+    return earlier or request.failed(failure)
 
 
 def _refuse_if_different(digest: bytes, first: bytes) -> None:

@@ -47,6 +47,7 @@ class Pipeline:
         if settings.audit.target != "none":
             self.observers.others.append(Audit(settings, broker, self.capacity).record)
         self.spool: Spool | None = None  # set once it is open, where there is a `state` folder
+        self._spools = state.spools
         self._settings = settings
         self._authorise = authorise
         self._names = backend.names
@@ -109,7 +110,7 @@ class Pipeline:
         options, deadline = request.options, monotonic() + self._timeout
         self._reserve(request)
         spool = None
-        if self.spool and not (options.dry_run or earlier):
+        if self._spools and not (options.dry_run or earlier):
             spool = self._spool_for([batch.topic for batch in request.batches])
         outcomes, diversions = await self._prepare(request, deadline, spool or self.broker)
         if options.dry_run:
@@ -143,7 +144,9 @@ class Pipeline:
 
     def _spool_for(self, topics: list[str]) -> Spool | None:
         """A request has one answer, so it is spooled whole if any of its topics is."""
-        return self.spool if self.spool and any(self._settings.topic(name).spool for name in topics) else None
+        return (
+            self.spool if self._spools and any(self._settings.topic(name).spool for name in topics) else None
+        )
 
     async def _deposit(
         self, spool: Spool, request: Request, outcomes: list[Outcome], diversions: list[Diversion]

@@ -2,7 +2,7 @@
 
 Keys are random, so putting each in a B-tree as it came would rewrite a page for each. A commit therefore
 appends one row to a journal, whose id is the time in microseconds. Memory knows the rows of the latest keys,
-and those are added to the index many at a time. Methods that are not async run on the database's thread.
+and those are added to the index many at a time. All that touches the file runs on the database's thread.
 """
 
 import asyncio
@@ -29,6 +29,7 @@ from sidecar.state.database import (
     used_bytes,
 )
 from sidecar.state.groups import Groups
+from sidecar.state.key_filter import HASHES, KeyFilter, hash_of
 from sidecar.state.keys import NO_ENTRY, Change, pack
 
 log = logging.getLogger(__name__)
@@ -37,15 +38,11 @@ _UNINDEXED_BYTES = 200  # of memory for each key, with its share of what indexin
 _UNWRITTEN_BYTES = 300  # beside the entry
 _INDEX_AT_BYTES = 8 * 1024 * 1024
 _INDEX_STEP = 2048  # keys
+_MAX_FILTER_BYTES = 32 * 1024 * 1024
 _EXPIRY_STEP = 256  # rows
-_HASHES = 2**47  # SQLite stores such a number in six bytes
-_SWEEP_STEP = _HASHES // 256
+_SWEEP_STEP = HASHES // 256
 
 _unpack_row = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
-
-
-def _hash(key: bytes) -> int:
-    return int.from_bytes(key[:6]) >> 1
 
 
 def _json(numbers: object) -> str:
@@ -61,10 +58,14 @@ class LocalKeys:
         self._settings = settings
         self._finds = Groups[bytes, bytes](partial(database.run, self._find))
         self._saves = Groups[list[Change], bool](partial(database.run, self._save))
+        self._tidying = asyncio.Lock()
         self._upkeep: asyncio.Task[None] | None = None
         self._unindexed: dict[bytes, int] = {}  # each key's latest row
         self._unwritten: dict[bytes, tuple[int, bytes]] = {}  # with their times, the oldest first
         self._unwritten_bytes = 0
+        self._filter: KeyFilter | None = None  # of all keys on disk, and some that have expired
+        self._filter_bytes = min(settings.max_bytes // 4, _MAX_FILTER_BYTES)
+        self._filter_due_at = 0.0
         self._last_written = 0
         self._swept_until = 0
         self._loaded = False
@@ -76,10 +77,13 @@ class LocalKeys:
             lambda: len(self._unwritten),
         )
 
-    def find(self, key: bytes) -> Awaitable[bytes]:
+    async def find(self, key: bytes) -> bytes:
         if self._upkeep is None:
             self._upkeep = tasks.repeat(0.5, self.tidy)
-        return self._finds.add(key)
+        # The order matters: on the other thread, a key enters the filter before it leaves memory.
+        if not (self._problem or self._unwritten) and (known := self._filter) and known.lacks(hash_of(key)):
+            return NO_ENTRY
+        return await self._finds.add(key)
 
     def claim(self, changes: list[Change]) -> Awaitable[bool]:
         return self._saves.add(changes)
@@ -88,7 +92,11 @@ class LocalKeys:
         return self._saves.add([change])
 
     def held_bytes(self) -> int:
-        return len(self._unindexed) * _UNINDEXED_BYTES + self._unwritten_bytes
+        return (
+            len(self._unindexed) * _UNINDEXED_BYTES
+            + self._unwritten_bytes
+            + (self._filter_bytes if self._filter_due_at else 0)
+        )
 
     async def close(self) -> None:
         if self._upkeep is not None:
@@ -98,15 +106,11 @@ class LocalKeys:
     async def tidy(self) -> None:
         """In short steps, between which requests take their turns."""
         run = self._database.run
-        with suppress(*DISK_ERRORS):  # saving reports them
-            while await run(self._expire):
-                pass
-            if len(self._unindexed) * _UNINDEXED_BYTES >= min(self._settings.max_bytes // 2, _INDEX_AT_BYTES):
-                steps = self._index()
+        async with self._tidying:
+            steps = self._tidy()
+            with suppress(*DISK_ERRORS):  # saving reports them
                 while await run(next, steps, False):
                     pass
-            while await self._database.query(give_space_back):
-                pass
         if self._unwritten:
             await run(self._save, [])
 
@@ -123,6 +127,8 @@ class LocalKeys:
             if entries:
                 db.execute("INSERT INTO key_journal VALUES (?, ?)", (written, pack(entries)))
             yield
+        if self._filter:
+            self._filter.add([hash_of(key) for key in entries if key not in self._unindexed])
         self._unindexed.update(dict.fromkeys(entries, written))
         if self._unwritten:
             for key in entries:
@@ -164,7 +170,7 @@ class LocalKeys:
         db = self._connection()
         rows = {self._unindexed[key] for key in self._unindexed.keys() & keys}
         query = "SELECT written FROM json_each(?) CROSS JOIN key_index ON hash = value"
-        rows.update(written for [written] in db.execute(query, [_json(list(map(_hash, keys)))]))
+        rows.update(written for [written] in db.execute(query, [_json(list(map(hash_of, keys)))]))
         found: dict[bytes, bytes] = {}
         for written in sorted(rows):  # a later entry takes the place of an earlier one
             query = "SELECT entries FROM key_journal WHERE written = ?"
@@ -227,6 +233,29 @@ class LocalKeys:
         else:
             self._disk_full = ""
 
+    def _tidy(self) -> Iterator[bool]:
+        while self._expire():
+            yield True
+        if time.monotonic() >= self._filter_due_at:
+            yield from self._make_filter()
+        if len(self._unindexed) * _UNINDEXED_BYTES >= min(self._settings.max_bytes // 2, _INDEX_AT_BYTES):
+            yield from self._index()
+        while give_space_back(self._connection()):
+            yield True
+
+    def _make_filter(self) -> Iterator[bool]:
+        """Anew from time to time, because a key cannot be taken out."""
+        db, oldest, self._filter = self._connection(), self._oldest_live(), None
+        self._filter_due_at = time.monotonic() + max(60, self._settings.max_age / 2)
+        made = KeyFilter(self._filter_bytes)
+        query = "SELECT json_group_array(hash) FROM key_index WHERE hash >= ? AND hash < ? AND written >= ?"
+        for start in range(0, HASHES, _SWEEP_STEP):
+            if hashes := msgspec.json.decode(scalar(db, query, start, start + _SWEEP_STEP, oldest)):
+                made.add(hashes)
+                yield True
+        made.add(map(hash_of, self._unindexed))
+        self._filter = made
+
     def _expire(self) -> bool:
         """True if there is more to do."""
         oldest = self._oldest_live()
@@ -235,7 +264,7 @@ class LocalKeys:
         if not self._unwritten:
             self._problem = ""
         db = self._connection()
-        start, self._swept_until = self._swept_until, (self._swept_until + _SWEEP_STEP) % _HASHES
+        start, self._swept_until = self._swept_until, (self._swept_until + _SWEEP_STEP) % HASHES
         with transaction(db):
             query = "DELETE FROM key_index WHERE hash >= ? AND hash < ? AND written < ?"
             db.execute(query, (start, start + _SWEEP_STEP, oldest))
@@ -252,7 +281,7 @@ class LocalKeys:
         for start in range(0, len(keys), _INDEX_STEP):
             step = keys[start : start + _INDEX_STEP]
             # Two keys may share a hash, so it cannot be a member's name in a dict of ours.
-            members = ",".join([f'"{_hash(key)}":{self._unindexed[key]}' for key in step])
+            members = ",".join([f'"{hash_of(key)}":{self._unindexed[key]}' for key in step])
             db.execute(
                 "INSERT OR IGNORE INTO key_index SELECT CAST(key AS INTEGER), value FROM json_each(?)",
                 [f"{{{members}}}"],

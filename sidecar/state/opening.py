@@ -14,9 +14,8 @@ from sidecar.state.local_keys import LocalKeys
 class State:
     def __init__(self, settings: Settings) -> None:
         """Touches nothing. With no `state`, neither does anything else until the first key comes."""
-        if not settings.state and any(
-            each.spool for each in (settings.topic_defaults, *settings.topics.values())
-        ):
+        self.spools = any(each.spool for each in (settings.topic_defaults, *settings.topics.values()))
+        if self.spools and not settings.state:
             raise ConfigError(
                 "`spool: true` needs a folder that outlives the sidecar: set `state` (--state DIR)"
             )

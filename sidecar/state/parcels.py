@@ -15,6 +15,7 @@ from sidecar.state.keys import pack
 COLUMNS = "topic, accepted, count, unit, parts, caller, destination, records"
 _MARKS = "?, ?, ?, ?, ?, ?, ?, ?"
 _AMONG = "position IN (SELECT value FROM json_each(?))"
+_MAX_PARCELS = 1000  # in a shipment: requests wait while it is read, which is slow beside a busy loop
 ROW_BYTES = 100  # as the tables' triggers count it
 
 
@@ -111,7 +112,7 @@ def next_shipment(db: sqlite3.Connection, topic: str, max_records: int, max_byte
         return _shipment(db, msgspec.json.decode(in_doubt[0]), in_doubt[1])
     query = (
         "SELECT position, count, length(records) + length(destination), unit, parts, destination "
-        "FROM waiting WHERE topic = ? ORDER BY position"
+        f"FROM waiting WHERE topic = ? ORDER BY position LIMIT {_MAX_PARCELS}"
     )
     shipment, first_destination = Shipment([]), None
     for position, count, size, unit, parts, destination in db.execute(query, [topic]):

@@ -9,8 +9,13 @@ import time
 from contextlib import contextmanager
 from random import Random
 
+import msgspec
 import pytest
 
+from sidecar.backends.pulsar.backend import PulsarBackend
+from sidecar.config import Settings
+from sidecar.core import Messages
+from sidecar.errors import Cause
 from tests.cli.commands import config_file, run
 from tests.e2e.tallies import metric, texts, values
 from tests.faults.rigs import CALLERS, KafkaRig, PulsarRig, Retriers
@@ -228,6 +233,31 @@ def test_pulsar_keeps_schemas_times_and_order_from_a_cold_start(on_pulsar, start
     assert [each.data() for each in stored] == [b"\x02", b"\x04", b"", b"\x08"]
     assert all(began - 1 < each.event_timestamp() / 1000 <= accepted for each in stored)
     assert len({each.properties()["spool.id"] for each in stored}) == 4
+
+
+async def test_pulsar_takes_a_shipment_once_until_it_forgets_the_producer(on_pulsar):
+    pulsar, notes = on_pulsar.service, []
+    topic = pulsar_topics.subscribe(pulsar, pulsar.create_topic())
+    backend = PulsarBackend(msgspec.convert(on_pulsar.config, Settings))
+    forwarder = backend.forwarder("test")
+
+    async def remember(note):
+        notes.append(note)
+
+    try:
+        for value in b"a", b"b":
+            shipment = [Messages(topic, [b"1", b"2", b"2"], [value] * 3)]
+            await forwarder.send(shipment, remember)
+            assert not (await forwarder.resume(shipment, notes[-1]))[0].failures
+        assert [each.data() for each in pulsar_topics.read(pulsar, topic)] == [b"a"] * 3 + [b"b"] * 3
+        await forwarder.close()
+        forwarder = backend.forwarder("unheard-of")
+        [receipt] = await forwarder.resume(shipment, notes[-1])
+        assert [failure.cause for failure in receipt.failures.values()] == [Cause.OUTCOME_UNKNOWN] * 3
+        assert len(pulsar_topics.read(pulsar, topic)) == 6
+    finally:
+        await forwarder.close()
+        await backend.broker.close()
 
 
 def closed_urls():

@@ -249,6 +249,7 @@ class Caller(Struct, frozen=True):
     expires_at: float = math.inf  # epoch seconds; a stream that outlasts it must end
     topics: re.Pattern[str] | None = None  # None: all of them
     admin: bool = False
+    identity: str = ""  # for people to read, in logs and audit records; empty without authentication
 
 
 class Reply(Struct, gc=False):

@@ -16,6 +16,7 @@ Counts = defaultdict[tuple[str | int, ...], int]
 
 _counters: list[tuple[str, str, tuple[str, ...], Counts]] = []
 _gauges: dict[str, tuple[str, Callable[[], float]]] = {}
+_labelled_gauges: dict[str, tuple[str, str, Callable[[], dict[str, float]]]] = {}
 
 
 def counter(name: str, help: str, *labels: str) -> Counts:
@@ -28,8 +29,11 @@ def gauge(name: str, help: str, read: Callable[[], float]) -> None:
     _gauges[name] = help, read
 
 
+def labelled_gauge(name: str, help: str, label: str, read: Callable[[], dict[str, float]]) -> None:
+    _labelled_gauges[name] = help, label, read
+
+
 requests = counter("requests", "HTTP requests answered.", "route", "status")
-records = counter("records", "Records given to the broker, by what became of them.", "topic", "outcome")
 records_resent = counter(
     "records_resent", "Records sent again after another request's record got their batch refused."
 )
@@ -60,10 +64,16 @@ class _Collector:
         for name, help, labels, counts in _counters:
             family = core.CounterMetricFamily(f"sidecar_{name}", help, labels=labels)
             for values, count in (counts if labels else {(): counts[()]}).items():
-                family.add_metric(list(map(str, values)), count)
+                present = {label: text for label, text in zip(labels, map(str, values), strict=True) if text}
+                family.add_sample(f"sidecar_{name}_total", present, count)
             yield family
         for name, (help, read) in _gauges.items():
             yield core.GaugeMetricFamily(f"sidecar_{name}", help, read())
+        for name, (help, label, read_all) in _labelled_gauges.items():
+            gauges = core.GaugeMetricFamily(f"sidecar_{name}", help, labels=[label])
+            for value, reading in read_all().items():
+                gauges.add_metric([value], reading)
+            yield gauges
         latency = core.HistogramMetricFamily("sidecar_request_seconds", "Time to answer.", labels=["route"])
         bounds = [*map(str, _LATENCY_BOUNDS), "+Inf"]
         for route, buckets in _latency_counts.items():

@@ -38,6 +38,7 @@ class Audit:
                 "id": id,
                 "serviceId": self._service_id,
                 "auditType": "PRODUCER",
+                "caller": caller.identity or None,
                 "topic": messages.topic,
                 "partition": 0 if failure else receipt.partitions[index],
                 "offset": 0 if failure else receipt.offsets[index],

@@ -8,14 +8,15 @@ from aiohttp import web
 from sidecar.config import Limits
 from sidecar.core import Batch, Caller, Reply
 from sidecar.dialects import Call, Dialect
-from sidecar.errors import Refused
+from sidecar.errors import Refused, SidecarError
 from sidecar.pipeline.produce import Pipeline
 from sidecar.pipeline.request import IdempotencyKey, Request
+from sidecar.web import tracing
 from sidecar.web.body import arrived_body, read_body
 from sidecar.web.router import Target
-from sidecar.web.tracing import trace_context
 
 MAX_IDEMPOTENCY_KEY_LENGTH = 255
+TOPIC_AT_FAULT = web.RequestKey("topic_at_fault", str)  # for the log, where the URL names no topic
 
 
 async def produce(
@@ -29,18 +30,26 @@ async def produce(
 ) -> Reply:
     """`identity` gives what else decides the records, for a dialect that reads the query or the headers."""
     reservation = pipeline.capacity.admit()
+    batches = None
     try:
         headers = http.headers
         body = arrived_body(http, limits) or await read_body(http, limits, reservation, caller)
         call = Call(target.params, target.query, headers, body, reservation.require)
         batches = dialect.parse(call)
         request = Request(batches, caller, reservation, dialect.reply, target.options)
-        if "traceparent" in headers:
-            request.trace = trace_context(headers)
+        if "traceparent" in headers or tracing.spans:
+            tracing.trace(http, request)
         if "Idempotency-Key" in headers and batches:
             request.key = idempotency_key(http, target, batches, body, identity and identity(call))
         del call, body  # so that it is freed once it is encoded, and not held while the broker works
         return await pipeline.produce(request)
+    except Exception as error:
+        for batch in batches or ():
+            pipeline.observers.count_unwritten(batch.topic, error, len(batch.values))
+        if batches and isinstance(error, SidecarError):
+            topics = batches if error.batch is None else batches[error.batch : error.batch + 1]
+            http[TOPIC_AT_FAULT] = ",".join(dict.fromkeys(batch.topic for batch in topics))
+        raise
     finally:
         reservation.release()
 

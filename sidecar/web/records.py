@@ -13,6 +13,7 @@ from sidecar.errors import Cause, Refused, Unavailable
 from sidecar.pipeline.capacity import Reservation
 from sidecar.pipeline.produce import Pipeline
 from sidecar.pipeline.request import INDEPENDENT, Request
+from sidecar.web import tracing
 from sidecar.web.access import Access
 from sidecar.web.body import read_body
 from sidecar.web.produce import idempotency_key
@@ -20,7 +21,6 @@ from sidecar.web.record_reader import Arrival, RecordReader
 from sidecar.web.report_writer import Backlog
 from sidecar.web.router import Target
 from sidecar.web.stream import TICK, Stream
-from sidecar.web.tracing import trace_context
 
 END_GRACE = 0.25  # seconds that a body may go on after its first record, and still count as a single one
 
@@ -40,6 +40,7 @@ class Records:
         self._access.allow_topic(caller, topic)
         reservation = pipeline.capacity.admit()
         reader = RecordReader(http, self._limits, pipeline.capacity, caller)
+        arrivals, taken = None, 0
         try:
             single_only = _single_only(http, target)
             arrivals = await self._opening(reader, self._limits.body_timeout if single_only else END_GRACE)
@@ -47,11 +48,16 @@ class Records:
                 problem = "the token expired before a record arrived"
                 raise Refused(problem, Cause.EXPIRED_TOKEN, remedy="use a fresh one")
             if reader.ended and not reader.error and len(arrivals) == len(arrivals[0].items) == 1:
+                taken = 1
                 return await pipeline.produce(_single(http, target, caller, reservation, arrivals.pop()))
             if single_only:
                 raise reader.error or _not_offered(single_only, "a stream")
             await pipeline.require_topic(topic)
             return await Stream(pipeline, self._backlog, http, target, caller, reader).run(arrivals)
+        except Exception as error:
+            left = sum(len(arrival.items) for arrival in arrivals or ())
+            pipeline.observers.count_unwritten(topic, error, taken + left)
+            raise
         finally:
             reader.close()
             reservation.release()
@@ -61,7 +67,8 @@ class Records:
         self._access.allow_topic(caller, topic)
         if single_only := _single_only(http, target):
             raise _not_offered(single_only, "records:batch")
-        reservation = self._pipeline.capacity.admit()
+        reservation, observers = self._pipeline.capacity.admit(), self._pipeline.observers
+        ids: list[str] = []
         try:
             body = await read_body(http, self._limits, reservation, caller)
             ids, items = read_entries(body, reservation.require)
@@ -69,10 +76,14 @@ class Records:
             del body, items
             await self._pipeline.require_topic(topic)
             reply = partial(Reports(target.params["cluster"], records).of_entries, ids)
-            trace = trace_context(http.headers)
-            return await self._pipeline.produce(
-                Request(records.batches, caller, reservation, reply, INDEPENDENT, trace)
-            )
+            request = Request(records.batches, caller, reservation, reply, INDEPENDENT)
+            tracing.trace(http, request)
+            answer = await self._pipeline.produce(request)
+            observers.report_each(topic, caller, records.errors.values())
+            return answer
+        except Exception as error:
+            observers.count_unwritten(topic, error, len(ids))
+            raise
         finally:
             reservation.release()
 
@@ -106,9 +117,9 @@ def _single(
         raise records.errors[0]
     reply = Reports(target.params["cluster"], records).of_one
     key = idempotency_key(http, target, records.batches, arrival.text.strip())
-    return Request(
-        records.batches, caller, reservation, reply, target.options, trace_context(http.headers), key
-    )
+    request = Request(records.batches, caller, reservation, reply, target.options, key=key)
+    tracing.trace(http, request)
+    return request
 
 
 def _single_only(http: web.BaseRequest, target: Target) -> str | None:

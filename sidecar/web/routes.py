@@ -5,7 +5,7 @@ from functools import partial
 import orjson
 from aiohttp import web
 
-from sidecar import metrics
+from sidecar import metrics, secrets
 from sidecar.config import Settings
 from sidecar.core import Caller, Reply
 from sidecar.dialects import Dialect, confluent_v2, confluent_v3_reports, events, light4j
@@ -19,8 +19,13 @@ from sidecar.web.openapi import openapi
 from sidecar.web.produce import produce
 from sidecar.web.records import Records
 from sidecar.web.router import Handler, Route, Target
+from sidecar.web.tracing import with_spans
 
 _OK = Reply(200, b"OK", "text/plain")
+
+metrics.labelled_gauge(
+    "credential_age_seconds", "Since its file was written, or its token fetched.", "setting", secrets.ages
+)
 
 
 def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> list[Route]:
@@ -46,7 +51,7 @@ def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> li
         return Reply(200, orjson.dumps(pipeline.cache.contents()))
 
     max_records = settings.limits.max_records
-    return [
+    routes = [
         producing("/producers/{topic}", light4j.OneTopic(max_records)),
         producing("/producers", light4j.SeveralTopics(max_records)),
         taking_events("/events/{topic}"),
@@ -61,6 +66,7 @@ def produce_routes(settings: Settings, pipeline: Pipeline, access: Access) -> li
         Route("GET", "/health/{serviceId}", _fixed(_OK)),
         Route("GET", "/adm/health/{serviceId}", _fixed(_OK)),
     ]
+    return with_spans(routes, settings, pipeline.capacity)
 
 
 def management_routes(capacity: Capacity, *, own_port: bool = True) -> list[Route]:

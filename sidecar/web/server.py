@@ -10,15 +10,17 @@ from typing import cast
 from aiohttp import web
 
 from sidecar import metrics
-from sidecar.core import Reply
+from sidecar.core import Caller, Reply
 from sidecar.errors import Cause, SidecarError
 from sidecar.pipeline.capacity import Capacity
+from sidecar.pipeline.refusal_log import refusals
 from sidecar.web.accept import Acceptor
 from sidecar.web.access import ANONYMOUS, Access
 from sidecar.web.access.rates import OverRate
 from sidecar.web.connection import SPARE_BYTES, Connection
+from sidecar.web.produce import TOPIC_AT_FAULT
 from sidecar.web.response import WholeResponse
-from sidecar.web.router import Route, Router, WrongMethod
+from sidecar.web.router import Route, Router, Target, WrongMethod
 from sidecar.web.sockets import tcp_socket, unix_socket
 
 log = logging.getLogger(__name__)
@@ -74,12 +76,15 @@ class Listener:
         target = self._router.known.get(where) or self._router.match(*where)
         route = target.route
         headers = {}
+        caller = ANONYMOUS
         try:
-            caller = ANONYMOUS if route.public else await self._access.identify(request)
+            if not route.public:
+                caller = await self._access.identify(request)
             reply = await route.handler(request, target, caller)
         except SidecarError as error:
             # The frames hold the body, and a stream that keeps its error would hold them in a cycle.
             reply = route.refuse(error.with_traceback(None))
+            _log_refusal(request, target, caller, error, reply)
             if isinstance(error, WrongMethod):
                 headers["Allow"] = error.allowed
             elif isinstance(error, OverRate):
@@ -95,7 +100,9 @@ class Listener:
         if reply.status >= 400:
             if reply.status in (429, 503):
                 headers.setdefault("Retry-After", "1")
-            _log_failure(request, route, reply)
+            elif reply.status in (500, 504) and not route.public:
+                fields = _about(request, route, reply) | {"path": request.rel_url.raw_path[:300]}
+                log.warning("a request was not carried out", extra={"fields": fields})
         if not request.content.at_eof() or request.content.exception():
             _leave_body(request, headers)
         if (traceability_id := request.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
@@ -118,16 +125,17 @@ def _leave_body(request: web.BaseRequest, headers: dict[str, str]) -> None:
         cast(Connection, request.protocol).skip_body()
 
 
-def _log_failure(request: web.BaseRequest, route: Route, reply: Reply) -> None:
+def _log_refusal(
+    request: web.BaseRequest, target: Target, caller: Caller, error: SidecarError, reply: Reply
+) -> None:
+    topic = target.params.get("topic") or request.get(TOPIC_AT_FAULT) or ""
+    refusals.write("a request was refused", topic, caller, error, **_about(request, target.route, reply))
+
+
+def _about(request: web.BaseRequest, route: Route, reply: Reply) -> dict[str, object]:
     """Without the reply's text, which can quote a record."""
-    level = logging.WARNING if reply.status in (500, 504) else logging.DEBUG
-    if log.isEnabledFor(level):
-        fields = {
-            "route": route.path,
-            "status": reply.status,
-            "path": request.rel_url.raw_path[:300],
-        }
-        for name, header in (("correlationId", "X-Correlation-Id"), ("traceabilityId", "X-Traceability-Id")):
-            if header in request.headers:
-                fields[name] = request.headers[header][:100]
-        log.log(level, "a request was not carried out", extra={"fields": fields})
+    fields: dict[str, object] = {"route": route.path, "status": reply.status}
+    for name, header in (("correlationId", "X-Correlation-Id"), ("traceabilityId", "X-Traceability-Id")):
+        if header in request.headers:
+            fields[name] = request.headers[header][:100]
+    return fields

@@ -13,12 +13,13 @@ from sidecar.dialects.confluent_v3 import Item, to_batches
 from sidecar.errors import Cause, Refused, SidecarError, Unavailable
 from sidecar.pipeline.capacity import Reservation
 from sidecar.pipeline.produce import Pipeline
+from sidecar.pipeline.refusal_log import refusals
 from sidecar.pipeline.request import INDEPENDENT, Request
+from sidecar.web import tracing
 from sidecar.web.access.rates import OverRate
 from sidecar.web.record_reader import Arrival, RecordReader, may_wait_for_room
 from sidecar.web.report_writer import Backlog, ReportWriter
 from sidecar.web.router import Target
-from sidecar.web.tracing import trace_context
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Stream:
         self._writer = ReportWriter(http, self._response, backlog, limits.idle_timeout)
         self._opened_at = monotonic()
         self._sending: asyncio.Task[None] | None = None
+        self._unreported = 0  # records that have been read
         self._group_records = min(GROUP_RECORDS, limits.max_records)
 
     async def run(self, arrivals: list[Arrival]) -> web.StreamResponse:
@@ -80,6 +82,9 @@ class Stream:
             log.exception("a stream failed")
             problem = "the sidecar failed, and records with no report may or may not be written"
             ending = SidecarError(problem, Cause.INTERNAL, remedy="see its log")
+        self._unreported += sum(len(arrival.items) for arrival in arrivals)
+        arrivals.clear()
+        self._observe_end(ending)
         if ending is not None:
             self._writer.put(reports.end_of_stream(ending))
         discarding = asyncio.create_task(self._reader.discard_rest())
@@ -90,6 +95,13 @@ class Stream:
             discarding.cancel()
             await asyncio.wait([discarding])
         return self._response
+
+    def _observe_end(self, ending: SidecarError | None) -> None:
+        """With no error, records are left only if the caller stopped reading its reports."""
+        if ending is not None or self._unreported:
+            why = ending or Cause.TOO_SLOW
+            self._pipeline.observers.count_unwritten(self._params["topic"], why, self._unreported)
+            refusals.write("a stream was ended", self._params["topic"], self._caller, why)
 
     async def _relay(self, arrivals: list[Arrival]) -> None:
         reader = self._reader
@@ -102,6 +114,7 @@ class Stream:
                     self._check_life()
                     reader.check_idle()
                 continue
+            self._unreported += len(arrival.items)
             for start in range(0, len(arrival.items), self._group_records):
                 items = arrival.items[start : start + self._group_records]
                 await self._writer.room()
@@ -129,33 +142,30 @@ class Stream:
 
         records = to_batches(self._params["topic"], items, size)
         told = reports.Reports(self._params["cluster"], records)
-        trace, capacity, started = trace_context(self._http.headers), self._pipeline.capacity, monotonic()
+        capacity, started = self._pipeline.capacity, monotonic()
+        request = Request(records.batches, self._caller, Reservation(capacity), told.of_stream, INDEPENDENT)
+        request.turn = wait_for_turn
+        tracing.trace(self._http, request)
+        errors = list(records.errors.values())
         try:
             while True:
-                reservation = Reservation(capacity)
                 try:
-                    reply = await self._pipeline.produce(
-                        Request(
-                            records.batches,
-                            self._caller,
-                            reservation,
-                            told.of_stream,
-                            INDEPENDENT,
-                            trace,
-                            turn=wait_for_turn,
-                        )
-                    )
+                    reply = await self._pipeline.produce(request)
                     break
                 except Refused as error:
                     # A stream slows down where a request would be refused.
                     waits = isinstance(error, OverRate) or may_wait_for_room(error, capacity, started)
                     if not waits or capacity.draining or not self._http.transport:
                         reply = told.of_refused_group(error)
+                        errors += [error.with_traceback(None)] * (len(items) - len(errors))
                         break
                 finally:
-                    reservation.release()
+                    request.reservation.release()
                 await asyncio.sleep(_RETRY_AFTER)
                 self._check_life()
+                request.reservation = Reservation(capacity)
+            self._unreported -= len(items)
+            self._pipeline.observers.report_each(records.topic, self._caller, errors)
         finally:
             if previous is not None:
                 await previous  # reports keep the order of their records

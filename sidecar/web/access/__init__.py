@@ -17,6 +17,7 @@ from sidecar.web.tls import Certificate
 
 MAX_REMEMBERED_BYTES = 4 * 1024 * 1024
 _ENTRY_BYTES = 1000
+_MAX_NAME_LENGTH = 200
 _SCOPE_TOKEN = istr("X-Scope-Token")
 # Hosts that no one else's DNS can point at this machine.
 _LOCAL_HOST = re.compile(r"((.+\.)?localhost\.?|[0-9.]+|\[.+\]|)(:[0-9]*)?", re.I)
@@ -109,6 +110,7 @@ class Access:
             min(token.expires_at, certificate.expires_at if certificate else math.inf),
             self._grants.topics(token, certificate),
             self._grants.is_admin(token, certificate),
+            _identity(token, certificate),
         )
         known[credentials] = caller
         self._known_bytes += (
@@ -121,6 +123,17 @@ class Access:
     def _forget(self) -> None:
         self._known: dict[_Credentials, Caller] = {}
         self._known_bytes = 0
+
+
+def _identity(token: Token, certificate: Certificate | None) -> str:
+    """In the words of auth.rules."""
+    names = {
+        "subject": token.subject,
+        "client_id": token.client_id,
+        "certificate": certificate and next(iter(certificate.names), certificate.holder),
+    }
+    text = " ".join(f"{kind}={name[:_MAX_NAME_LENGTH]}" for kind, name in names.items() if name)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _certificate(request: web.BaseRequest) -> Certificate:

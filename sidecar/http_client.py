@@ -37,7 +37,7 @@ def client_tls(
     try:
         context = ssl.create_default_context(cafile=ca_file)
         if cert_file:
-            context.load_cert_chain(cert_file, key_file)
+            context.load_cert_chain(cert_file, key_file, password="")  # or OpenSSL would prompt for one
     except OSError as error:
         raise ConfigError(f"{section}: cannot load ca_file, cert_file or key_file as PEM: {error}") from None
     return context

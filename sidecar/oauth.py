@@ -1,8 +1,10 @@
-"""Access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4)."""
+"""Access tokens that are renewed in time, and fetching them by OAuth 2's client credentials grant."""
 
 import asyncio
 import logging
+from abc import ABC, abstractmethod
 from contextlib import suppress
+from math import inf
 from random import uniform
 from time import time
 from typing import Annotated
@@ -49,7 +51,66 @@ class _Declined(msgspec.Struct):
     error: str
 
 
-class TokenSource:
+class Tokens(ABC):
+    """Keeps a token, and fetches the next before it expires. `name` is the setting that asks for them."""
+
+    max_age = inf  # seconds after which even a token that has long to live is renewed
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.issued_at: float | None = None
+        self.failure: Unavailable | None = None  # of the last fetch
+        self._token: Token | None = None
+        self._fetch_at = 0.0
+        self._fetching: asyncio.Task[None] | None = None
+        self._backoff = FIRST_BACKOFF
+        self._rejected_at = 0.0
+        secrets.in_use.add(self)
+
+    def poll(self) -> Token | None:
+        """The valid token, if there is one. Starts a fetch that is due, and does not wait for it."""
+        if self._is_due() and (self._fetching is None or self._fetching.done()):
+            self._fetching = spawn(self._renew())
+        return self._token if self._token and time() < self._token.expires_at else None
+
+    async def get(self) -> Token:
+        """Waits only if there is no valid token. Raises Unavailable, saying why, if none can be had."""
+        if token := self.poll():
+            return token
+        if self._fetching and not self._fetching.done():
+            await asyncio.wait([self._fetching])  # which leaves the fetch to others if we are cancelled
+        if self.failure or not self._token:
+            raise self.failure.but() if self.failure else Unavailable(f"{self.name}: no token was fetched")
+        return self._token
+
+    def reject(self, value: str) -> None:
+        """Notes that a service would not take that token, so that `get` fetches another."""
+        if self._token and self._token.value == value and time() >= self._rejected_at + REJECTION_INTERVAL:
+            self._token, self._fetch_at, self._rejected_at = None, 0.0, time()
+
+    @abstractmethod
+    async def _fetch(self) -> Token:
+        """Raises Unavailable."""
+
+    def _is_due(self) -> bool:
+        return time() >= self._fetch_at
+
+    async def _renew(self) -> None:
+        started = time()
+        try:
+            token = await self._fetch()
+        except Unavailable as error:
+            if self.failure is None:
+                log.warning("%s", error.message)
+            self.failure, self._fetch_at = error.but(), time() + self._backoff * uniform(1, 1.25)
+            self._backoff = min(2 * self._backoff, MAX_BACKOFF)
+            return
+        self._token, self.issued_at = token, started
+        self._fetch_at = started + min(token.expires_at - started, self.max_age) * uniform(0.7, 0.8)
+        self.failure, self._backoff = None, FIRST_BACKOFF
+
+
+class TokenSource(Tokens):
     """`section` is where the settings are, such as `registry.oauth`."""
 
     def __init__(self, section: str, settings: OAuthSettings, timeout: float) -> None:
@@ -61,8 +122,7 @@ class TokenSource:
             raise ConfigError(
                 f"{section} needs token_url, client_id, and client_secret or client_secret_file"
             )
-        self.name = section
-        self.issued_at: float | None = None
+        super().__init__(section)
         self._settings = settings
         self._timeout = timeout
         self._url = service_url(settings.token_url, f"{section}.token_url").with_user(None)
@@ -71,48 +131,17 @@ class TokenSource:
         ).required()
         self._secret_tried = ""
         self._tls = followed_tls(section, settings.ca_file, None, None)
-        self._token: Token | None = None
-        self._fetch_at = 0.0
-        self._fetching: asyncio.Task[None] | None = None
-        self._failure: Unavailable | None = None
-        self._backoff = FIRST_BACKOFF
-        self._rejected_at = 0.0
-        secrets.in_use.add(self)
 
-    async def get(self) -> Token:
-        """Waits only if there is no valid token. Raises Unavailable, saying why, if none can be had."""
-        due = time() >= self._fetch_at or self._secret.get() != self._secret_tried
-        if due and (self._fetching is None or self._fetching.done()):
-            self._fetching = spawn(self._renew())
-        if self._token and time() < self._token.expires_at:
-            return self._token
-        if self._fetching and not self._fetching.done():
-            await asyncio.wait([self._fetching])  # which leaves the fetch to others if we are cancelled
-        if self._failure or not self._token:
-            raise self._failure.but() if self._failure else Unavailable(f"{self.name}: no token was fetched")
-        return self._token
+    def _is_due(self) -> bool:
+        return super()._is_due() or self._secret.get() != self._secret_tried
 
-    def reject(self, value: str) -> None:
-        """Notes that a service would not take that token, so that `get` fetches another."""
-        if self._token and self._token.value == value and time() >= self._rejected_at + REJECTION_INTERVAL:
-            self._token, self._fetch_at, self._rejected_at = None, 0.0, time()
-
-    async def _renew(self) -> None:
+    async def _fetch(self) -> Token:
         started = time()
         self._secret.refresh()
         self._secret_tried = self._secret.get()
-        try:
-            granted = await self._ask(self._secret_tried)
-        except Unavailable as error:
-            if self._failure is None:
-                log.warning("%s", error.message)
-            self._failure, self._fetch_at = error.but(), time() + self._backoff * uniform(1, 1.25)
-            self._backoff = min(2 * self._backoff, MAX_BACKOFF)
-            return
+        granted = await self._ask(self._secret_tried)
         lifetime = DEFAULT_LIFETIME if granted.expires_in is None else granted.expires_in
-        self._token, self.issued_at = Token(granted.access_token, started + lifetime), started
-        self._fetch_at = started + lifetime * uniform(0.7, 0.8)
-        self._failure, self._backoff = None, FIRST_BACKOFF
+        return Token(granted.access_token, started + lifetime)
 
     async def _ask(self, client_secret: str) -> _Granted:
         settings, issuer = self._settings, f"the token issuer at {shown(self._url)}"

@@ -1,11 +1,14 @@
 """Secrets and certificates that come from files, which may be replaced while we run."""
 
 import logging
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from time import monotonic, time
 from typing import Generic, Protocol, TypeVar
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 from sidecar.errors import ConfigError, Unavailable
 
@@ -27,6 +30,32 @@ in_use: WeakSet[Credential] = WeakSet()
 def ages() -> dict[str, float]:
     """The seconds since each credential in use was renewed, by its setting."""
     return {each.name: time() - each.issued_at for each in in_use if each.issued_at is not None}
+
+
+class Issued:
+    """Counts in `ages` for as long as it is referred to."""
+
+    def __init__(self, name: str, issued_at: float | None) -> None:
+        self.name, self.issued_at = name, issued_at
+        in_use.add(self)
+
+
+class PrivateCopy:
+    """For a library that takes only a path, and must not read a file that is being replaced."""
+
+    def __init__(self, content: bytes) -> None:
+        if sys.platform == "linux":  # where a key need not touch a disk
+            self._descriptor = os.memfd_create("secret")
+            self.path = f"/proc/self/fd/{self._descriptor}"
+            finalize(self, os.close, self._descriptor)
+        else:
+            self._file = NamedTemporaryFile()  # noqa: SIM115
+            self._descriptor, self.path = self._file.fileno(), self._file.name
+        self.write(content)
+
+    def write(self, content: bytes) -> None:
+        os.pwrite(self._descriptor, content, 0)
+        os.ftruncate(self._descriptor, len(content))
 
 
 class Followed(Generic[T]):
@@ -62,6 +91,11 @@ class Followed(Generic[T]):
             raise ConfigError(self._problem)
         return self
 
+    def on_trial(self) -> "Followed[T]":
+        """For an owner that tries each new value first, and makes an `Issued` for the one that it uses."""
+        in_use.discard(self)
+        return self
+
     def refresh(self) -> bool:
         """Reads the files now, and says whether that gave a new value."""
         self._next_check = monotonic() + CHECK_SECONDS
@@ -81,7 +115,7 @@ class Followed(Generic[T]):
             self._problem = problem
             return False
         if self._contents is not None:
-            log.info("%s has changed, and is used from now on", self.name)
+            log.info("%s has changed", self.name)
         self._contents, self._problem, self.issued_at = contents, "", written
         return True
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from sidecar.config.oauth import OAuthSettings
 from sidecar.config.section import Count, Seconds, Section
 
 
@@ -13,6 +14,7 @@ class PulsarSettings(Section, frozen=True):
     admin_hosts: tuple[str, ...] = ()  # patterns of other hosts that a redirect may take the token to
     token: str | None = None
     token_file: str | None = None
+    oauth: OAuthSettings = OAuthSettings()
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None

@@ -47,6 +47,8 @@ class KafkaBroker:
 
     async def start(self) -> None:
         self._producers.start()
+        self._transactions.start()
+        self.metadata.tick()  # fetches the first token
         # Two tasks, so that a fault in looking after metadata cannot suspend the deadlines.
         self._housekeeping = [repeat(_TICK_SECONDS, self._tick), repeat(1, self.metadata.tick)]
 

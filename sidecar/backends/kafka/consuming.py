@@ -11,7 +11,6 @@ from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, 
 from msgspec.structs import replace
 
 from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT, REFRESH_AFTER, TopicMetadata, topic_error
-from sidecar.backends.kafka.properties import connection_properties
 from sidecar.config import KafkaSettings
 from sidecar.errors import Cause, Refused, SidecarError, Unavailable, quote
 from sidecar.stored import Span, Stored
@@ -48,13 +47,53 @@ class _OutageNotice:
             log.critical("no Kafka broker answers; still trying")
 
 
+class _Reader:
+    """A consumer that keeps signed in. Its event loop runs only in `keep_signed_in`."""
+
+    def __init__(self, runner: asyncio.Runner, metadata: TopicMetadata, topic: str) -> None:
+        self.positions: dict[int, int] = {}  # the next offset of each partition that is being read
+        self._runner = runner
+        self._metadata = metadata
+        self._topic = topic
+        self._ticked_at = monotonic()
+        self._open()
+        metadata.sign_in.listeners.append(lambda: metadata.sign_in.update(self.consumer))
+
+    def assign(self, positions: dict[int, int]) -> None:
+        self.positions |= positions
+        self.consumer.incremental_assign([TopicPartition(self._topic, *each) for each in positions.items()])
+
+    def keep_signed_in(self) -> None:
+        self._runner.run(self._turn())
+        if self._generation != self._metadata.sign_in.generation:
+            self.consumer.close()
+            self._open()
+            self.assign(self.positions)
+
+    def close(self) -> None:
+        self._metadata.sign_in.listeners.clear()
+        self.consumer.close()
+
+    async def _turn(self) -> None:
+        if monotonic() - self._ticked_at > 1:
+            self._ticked_at = monotonic()
+            self._metadata.tick()
+        await asyncio.sleep(0)  # for the fetches and trials that ticks began
+
+    def _open(self) -> None:
+        sign_in = self._metadata.sign_in
+        self._generation = sign_in.generation
+        self.consumer: Any = sign_in.open(Consumer, _PROPERTIES | {"error_cb": _OutageNotice()})
+
+
 def read_topic(settings: KafkaSettings, topic: str, span: Span) -> Generator[list[Stored], None, None]:
     """Batches of records, in order within each partition."""
     try:
-        partitions = _partitions(settings, topic, span)
-        properties = connection_properties(settings) | _PROPERTIES | {"error_cb": _OutageNotice()}
-        with closing(Consumer(properties)) as consumer:
-            yield from _read(consumer, topic, partitions, span)
+        with asyncio.Runner() as runner:
+            metadata = TopicMetadata(replace(settings, create_topics=False))
+            partitions = runner.run(_partitions(metadata, topic, span))
+            with closing(_Reader(runner, metadata, topic)) as reader:
+                yield from _read(reader, topic, partitions, span)
     except KafkaException as error:
         raise _for_reader(topic, topic_error(topic, error.args[0])) from None
     except SidecarError as error:
@@ -69,9 +108,8 @@ def _for_reader(topic: str, error: SidecarError) -> SidecarError:
     )
 
 
-def _partitions(settings: KafkaSettings, topic: str, span: Span) -> list[int]:
-    cluster = asyncio.run(TopicMetadata(replace(settings, create_topics=False)).cluster(topic))
-    known = cluster.topics[topic].partitions
+async def _partitions(metadata: TopicMetadata, topic: str, span: Span) -> list[int]:
+    known = (await metadata.cluster(topic)).topics[topic].partitions
     for partition in span.partitions:
         if partition not in known:
             raise Refused(
@@ -82,21 +120,22 @@ def _partitions(settings: KafkaSettings, topic: str, span: Span) -> list[int]:
 
 
 def _read(
-    consumer: Any, topic: str, partitions: list[int], span: Span
+    reader: _Reader, topic: str, partitions: list[int], span: Span
 ) -> Generator[list[Stored], None, None]:
-    ends = _ends(consumer, topic, partitions)
+    ends = _ends(reader.consumer, topic, partitions)
 
     def start(partition: int) -> int:
         if span.from_end:
             return ends[partition]
         return OFFSET_BEGINNING if span.offset is None else min(span.offset, ends[partition])
 
-    consumer.assign([TopicPartition(topic, partition, start(partition)) for partition in partitions])
-    unfinished = set(partitions)
+    reader.assign({partition: start(partition) for partition in partitions})
+    unfinished = reader.positions
     progressed_at = refreshed_at = monotonic()
     while unfinished:
         batch: list[Stored] = []
-        for message in consumer.consume(_BATCH_RECORDS, _BATCH_WAIT):
+        reader.keep_signed_in()
+        for message in reader.consumer.consume(_BATCH_RECORDS, _BATCH_WAIT):
             partition, error = message.partition(), message.error()
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
                 if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:  # we have no use for the group
@@ -107,16 +146,17 @@ def _read(
                 continue
             if error is None and (span.follow or message.offset() < ends[partition]):
                 batch.append(_stored(message))
+                unfinished[partition] = message.offset() + 1
             if not span.follow and (error is not None or message.offset() + 1 >= ends[partition]):
-                unfinished.remove(partition)
-                consumer.pause([TopicPartition(topic, partition)])
+                del unfinished[partition]
+                reader.consumer.pause([TopicPartition(topic, partition)])
         if batch:
             yield batch
             progressed_at = monotonic()
         if not span.follow and unfinished and monotonic() - progressed_at > STALL_TIMEOUT:
             raise Unavailable(f"Kafka stopped answering before the end of partitions {sorted(unfinished)}")
         if span.follow and not span.partitions and monotonic() - refreshed_at > REFRESH_AFTER:
-            unfinished |= _take_new_partitions(consumer, topic, unfinished)
+            _take_new_partitions(reader, topic)
             refreshed_at = monotonic()
 
 
@@ -131,15 +171,11 @@ def _ends(consumer: Any, topic: str, partitions: list[int]) -> dict[int, int]:
     return ends
 
 
-def _take_new_partitions(consumer: Any, topic: str, assigned: set[int]) -> set[int]:
-    added: set[int] = set()
+def _take_new_partitions(reader: _Reader, topic: str) -> None:
     with suppress(KafkaException):  # a follower waits out an outage
-        added = set(consumer.list_topics(topic, timeout=LOOKUP_TIMEOUT).topics[topic].partitions) - assigned
-    if added:
-        consumer.incremental_assign(
-            [TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in added]
-        )
-    return added
+        known = reader.consumer.list_topics(topic, timeout=LOOKUP_TIMEOUT).topics[topic].partitions
+        if added := known.keys() - reader.positions.keys():
+            reader.assign(dict.fromkeys(added, OFFSET_BEGINNING))
 
 
 def _stored(message: Any) -> Stored:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from typing import NamedTuple
 
-from confluent_kafka import Producer, cimpl
+from confluent_kafka import KafkaError, KafkaException, Producer, cimpl
 
 _library = ctypes.CDLL(cimpl.__file__)
 _library.rd_kafka_queue_get_main.restype = _library.rd_kafka_conf.restype = c_void_p
@@ -19,9 +19,24 @@ _Partitioner = ctypes.PYFUNCTYPE(c_int32, c_void_p, c_char_p, c_size_t, c_int32,
 _BACKOFF_OFFSET, _RETRIES_OFFSET = 136, 160  # of ts_backoff and retries in rd_kafka_msg_t, on 64 bits
 
 
-def _handle(producer: Producer) -> c_void_p:
-    """It is the first member of the Producer's C struct."""
-    return c_void_p.from_address(id(producer) + object.__basicsize__)
+def _handle(client: object) -> c_void_p:
+    """It is the first member of the C struct that producers, consumers and admin clients share."""
+    return c_void_p.from_address(id(client) + object.__basicsize__)
+
+
+def set_token(client: object, token: str, extensions: list[str]) -> None:
+    """For the client's next sign-ins. `extensions` has names and values in turn.
+
+    confluent-kafka offers only a callback, which a new client blocks on and which librdkafka times.
+    """
+    pairs = (c_char_p * len(extensions))(*(each.encode() for each in extensions))
+    problem = ctypes.create_string_buffer(512)
+    never_ms = c_int64(2**43)  # the expiry only times that callback
+    if code := _library.rd_kafka_oauthbearer_set_token(
+        _handle(client), token.encode(), never_ms, b"", pairs, c_size_t(len(pairs)), problem, c_size_t(512)
+    ):
+        # librdkafka's own words would quote the token.
+        raise KafkaException(KafkaError(code, "a token must be ASCII text"))
 
 
 def key_hasher(name: str) -> Callable[[bytes | None, int], int]:

@@ -16,7 +16,8 @@ from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, 
 
 from sidecar import metrics
 from sidecar.backends.kafka.limits import TopicLimits
-from sidecar.backends.kafka.properties import connection_properties, producer_properties
+from sidecar.backends.kafka.properties import producer_properties
+from sidecar.backends.kafka.sign_in import SignIn, is_about_sign_in
 from sidecar.backends.kafka.topic import Topic
 from sidecar.config import KafkaSettings
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable, quote
@@ -39,6 +40,7 @@ _RECHECK_PARTITIONS_AFTER = 0.5
 _MISSING_TOPIC_SECONDS = 60
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 NO_SUCH_TOPIC = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError.TOPIC_EXCEPTION}
+_NEVER_ANSWERED = "check that address, and that security.protocol in kafka.properties is its listener's"
 _NOT_READY = (KafkaError.LEADER_NOT_AVAILABLE, KafkaError.UNKNOWN_TOPIC_OR_PART)
 
 
@@ -50,6 +52,7 @@ class TopicMetadata:
         self._settings = settings
         self._read_configs = read_configs
         self._producer_properties = producer_properties(settings)
+        self.sign_in = SignIn(settings)
         self._lookups: SingleFlight[Topic] = SingleFlight()
         self._threads = ThreadPoolExecutor(8, "kafka")
         self._last_error: KafkaError | None = None
@@ -60,6 +63,8 @@ class TopicMetadata:
             self._admin = self._open_admin()
         except KafkaException as error:
             raise ConfigError(f"kafka.properties: {error.args[0].str()}") from None
+        self._admin_generation = self.sign_in.generation
+        self.sign_in.listeners.append(self._follow_sign_in)
         metrics.gauge("broker_up", "1 if the broker answered when last asked.", lambda: self._reachable)
 
     async def find(self, name: str, *, max_age: float = FORGET_AFTER) -> Topic:
@@ -95,17 +100,15 @@ class TopicMetadata:
 
     def tick(self) -> None:
         self._admin.poll(0)
+        if not self.sign_in.tick():
+            self.trusted.clear()  # so that sends wait for a token, or learn why there is none
         now = monotonic()
         for name, topic in list(self.known.items()):
             if name in self.trusted and now - topic.checked_at > REFRESH_AFTER:
                 self._lookups.start(name, partial(self._look_up, name))
             elif now - topic.checked_at > FORGET_AFTER:
                 del self.known[name]
-        if self._missing_topics * (now - self._first_missing_at) > _MISSING_TOPIC_SECONDS:
-            with suppress(KafkaException):  # short of file descriptors, perhaps, and the old one still works
-                last_reference, self._admin = [self._admin], self._open_admin()
-                self._missing_topics, self._first_missing_at = 0, inf
-                self._threads.submit(last_reference.clear)  # freeing it waits for its threads
+        self._replace_admin_if_due()
 
     def note_throttle(self, event: ThrottleEvent) -> None:
         if event.throttle_time:
@@ -128,7 +131,7 @@ class TopicMetadata:
             self._reachable = False
             return
         if self._last_error is None or self._last_error.code() != error.code():
-            log.warning("Kafka: %s", error.str())
+            log.warning("Kafka: %s", self.sign_in.refusal(error) if is_about_sign_in(error) else error.str())
         self._last_error = error
 
     async def cluster(self, topic: str | None = None) -> ClusterMetadata:
@@ -139,7 +142,13 @@ class TopicMetadata:
                 Cause.UNKNOWN_TOPIC,
                 remedy="a name is up to 249 letters, digits, dots, dashes and underscores",
             )
+        try:
+            await self.sign_in.ready()
+        except Unavailable:
+            self._reachable = False
+            raise
         deadline = monotonic() + LOOKUP_TIMEOUT  # includes any wait for a thread
+        generation = self._admin_generation
 
         def ask() -> ClusterMetadata:
             return self._admin.list_topics(topic, timeout=max(0.001, deadline - monotonic()))
@@ -147,6 +156,8 @@ class TopicMetadata:
         try:
             cluster = await asyncio.get_running_loop().run_in_executor(self._threads, ask)
         except KafkaException:
+            if generation != self._admin_generation:
+                return await self.cluster(topic)
             self._reachable = False
             raise self.unreachable() from None
         self._admin.poll(0)
@@ -172,17 +183,13 @@ class TopicMetadata:
     def unreachable(self) -> SidecarError:
         self._admin.poll(0)
         error = self._last_error
-        if error is not None and error.code() == KafkaError._AUTHENTICATION:
-            return Unavailable(
-                f"Kafka authentication failed: {error.str()}",
-                Cause.BROKER_AUTHENTICATION,
-                remedy="check the sidecar's username and password in kafka.properties (sasl.*)",
-            )
+        if not_signed_in := self.sign_in.explain(error):
+            return not_signed_in
         servers = ",".join(self._settings.servers)
         return Unavailable(
             f"the Kafka broker at {servers} did not answer"
             + (f"; last error: {error.str()}" if error else ""),
-            remedy=self.throttling(),
+            remedy=self.throttling() if self.cluster_id else _NEVER_ANSWERED,
         )
 
     def _open_admin(self) -> AdminClient:
@@ -190,7 +197,20 @@ class TopicMetadata:
             "allow.auto.create.topics": self._settings.create_topics,
             "error_cb": self.note_error,
         }
-        return AdminClient(connection_properties(self._settings) | ours)
+        return self.sign_in.open(AdminClient, ours)
+
+    def _follow_sign_in(self) -> None:
+        self.sign_in.update(self._admin)
+        self._replace_admin_if_due()
+
+    def _replace_admin_if_due(self) -> None:
+        asked_in_vain = self._missing_topics * (monotonic() - self._first_missing_at)
+        if asked_in_vain > _MISSING_TOPIC_SECONDS or self._admin_generation != self.sign_in.generation:
+            with suppress(KafkaException):  # short of file descriptors, perhaps, and the old one still works
+                last_reference, self._admin = [self._admin], self._open_admin()
+                self._admin_generation = self.sign_in.generation
+                self._missing_topics, self._first_missing_at = 0, inf
+                self._threads.submit(last_reference.clear)  # freeing it waits for its threads
 
     def _is_appearing(self, error: KafkaError) -> bool:
         return self._settings.create_topics and error.code() in _NOT_READY

@@ -6,14 +6,16 @@ from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation, AdminClient
 
 from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT
-from sidecar.backends.kafka.properties import connection_properties
+from sidecar.backends.kafka.sign_in import SignIn
 from sidecar.config import KafkaSettings
 from sidecar.errors import Cause, Refused, quote
 
 
 async def require_write_access(settings: KafkaSettings, topic: str) -> None:
     """Any right to a topic lets a principal see it. Passes if the broker does not say which rights it has."""
-    admin = AdminClient(connection_properties(settings))
+    sign_in = SignIn(settings)
+    await sign_in.ready()
+    admin = sign_in.open(AdminClient, {})
     answers = admin.describe_topics(
         TopicCollection([topic]), include_authorized_operations=True, request_timeout=LOOKUP_TIMEOUT
     )

@@ -55,8 +55,10 @@ class Producer:
         self._threads = ThreadPoolExecutor(2, "kafka-producer")
         self._retired_at = self._purged_at = self._give_up_at = inf
         self._renumbered_at = self._refused_at = self._prefetched_at = -inf
-        self.client = cimpl.Producer(
-            properties | {"error_cb": metadata.note_error, "throttle_cb": metadata.note_throttle}
+        self.generation = metadata.sign_in.generation
+        self.client = metadata.sign_in.open(
+            cimpl.Producer,
+            properties | {"error_cb": metadata.note_error, "throttle_cb": metadata.note_throttle},
         )
         self._stalled_after = STALLED_AFTER + float(properties["linger.ms"]) / 1000
         # No record is retried sooner: librdkafka's jitter is a fifth.

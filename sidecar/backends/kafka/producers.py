@@ -4,15 +4,17 @@ import asyncio
 from time import monotonic
 from typing import Any
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, cimpl
 
 from sidecar.backends.kafka.metadata import TopicMetadata
 from sidecar.backends.kafka.producer import Producer
+from sidecar.backends.kafka.properties import fit_to_transactions, is_for_connections
 from sidecar.backends.kafka.routing import Router
 from sidecar.errors import ConfigError, Unavailable
 
 MAX_PRODUCERS = 32
 _MAX_SET_ASIDE = 3  # shared producers that take no more sends, and keep trying with their stuck records
+_MAX_ROTATING = 4  # what the pools and those set aside leave of MAX_PRODUCERS
 _IDLE_SECONDS = 300.0
 _MEDIUM_BATCH = 64 * 1024
 # When a record times out, librdkafka renumbers the others, and so writes again those that the broker holds
@@ -30,6 +32,7 @@ class Producers:
         self._shared: dict[tuple[int, bool, bool], Producer] = {}
         self._closing: set[asyncio.Future[None]] = set()
         self._closed = False
+        metadata.sign_in.listeners.append(self._follow_sign_in)
 
     def start(self) -> None:
         try:
@@ -37,6 +40,20 @@ class Producers:
                 self.shared(self.largest_batch, express=express)
         except Unavailable as error:
             raise ConfigError(f"kafka.properties: {error.problem}") from None
+
+    def require_possible(self, properties: dict[str, Any]) -> None:
+        """For a producer that is opened only when needed, so that what it cannot have stops the start."""
+        unconnected = {
+            name: value
+            for name, value in fit_to_transactions(self._properties | properties).items()
+            if name not in ("bootstrap.servers", "logger") and not is_for_connections(name)
+        }
+        try:
+            cimpl.Producer(unconnected | {"log_level": 0})
+        except KafkaException as error:
+            raise ConfigError(
+                f"kafka.properties: {error.args[0].str()} (kafka.delivery_timeout sets the timeouts)"
+            ) from None
 
     def shared(self, batch_bytes: int, express: bool = False, keeps_trying: bool = False) -> Producer:
         """librdkafka has one batch size for all of a producer's topics, so topics fall into three classes.
@@ -66,7 +83,7 @@ class Producers:
         if len(self.open) + len(self._closing) >= MAX_PRODUCERS:
             raise Unavailable(f"all {MAX_PRODUCERS} Kafka producers are waiting for a broker")
         try:
-            self.open.append(Producer(self._properties | properties, self._metadata))
+            self.open.append(Producer(fit_to_transactions(self._properties | properties), self._metadata))
         except KafkaException as error:
             raise Unavailable(f"could not open a Kafka producer: {error.args[0].str()}") from None
         except OSError as error:
@@ -97,11 +114,25 @@ class Producers:
             if stuck and sum(each.retired and not each.leased for each in self.open) < _MAX_SET_ASIDE:
                 producer.retire()
         self._close_finished()
+        self._retire_outdated()
 
     def close(self) -> None:
         self._closed = True
         while self.open:
             self.open.pop().close()
+
+    def _follow_sign_in(self) -> None:
+        for producer in self.open:
+            self._metadata.sign_in.update(producer.client)
+        self._retire_outdated()
+
+    def _retire_outdated(self) -> None:
+        """A few at a time, since each stays open beside its successor until its sends have ended."""
+        generation = self._metadata.sign_in.generation
+        outdated = [each for each in self.open if each.generation != generation and not each.retired]
+        leaving = len(self._closing) + sum(each.retired and not each.leased for each in self.open)
+        for producer in outdated[: max(0, _MAX_ROTATING - leaving)]:
+            producer.retire()
 
     def _is_stuck(self, producer: Producer, now: float) -> bool:
         """Whether a send is overdue, or waits on a partition that is down. Has slow topics looked at."""

@@ -47,6 +47,9 @@ class Transactions:
         self._unfinished: set[asyncio.Task[None]] = set()  # aborts and commits whose callers have an answer
         self._closing = False
 
+    def start(self) -> None:
+        self._producers.require_possible(self._properties(self._producers.largest_batch))
+
     async def send(self, batches: list[Messages], topics: list[Topic], deadline: float) -> list[Receipt]:
         while True:
             lease = await self.pool.acquire(batches, topics, deadline)

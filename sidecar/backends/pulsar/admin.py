@@ -1,6 +1,7 @@
 """Calls to Pulsar's admin API, which knows the topics and holds their schemas."""
 
 import re
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
@@ -9,10 +10,10 @@ import msgspec
 from yarl import URL
 
 from sidecar import metrics
-from sidecar.backends.pulsar.settings import read_token
+from sidecar.backends.pulsar.sign_in import Login, SignIn, not_authenticated
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable, quote
-from sidecar.http_client import client_tls, explain, open_session, service_url
+from sidecar.http_client import explain, open_session, service_url, tls_remedy
 
 T = TypeVar("T")
 
@@ -25,6 +26,10 @@ class _Problem(msgspec.Struct):
     reason: str
 
 
+class _HungUp(Unavailable):
+    """Which is how a certificate is refused."""
+
+
 class Admin:
     def __init__(self, settings: PulsarSettings) -> None:
         url = service_url(settings.admin_url or "", "pulsar.admin_url")
@@ -34,7 +39,7 @@ class Admin:
         self._secure = url.scheme == "https"
         self._own_hosts = [f"{url.host}", f"*.{url.host}", *map(str.lower, settings.admin_hosts)]
         self._settings = settings
-        self._tls = client_tls("pulsar", settings.ca_file, settings.cert_file, settings.key_file)
+        self.sign_in = SignIn(settings)
         self._session: aiohttp.ClientSession | None = None
         self._reachable = False
         metrics.gauge("broker_up", "1 if the broker answered when last asked.", lambda: self._reachable)
@@ -53,18 +58,45 @@ class Admin:
             raise Unavailable(f"{self.url} does not answer as Pulsar does", remedy=_CHECK_URL) from None
 
     async def call(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+        """With the newest credentials, or failing that with those that last worked."""
+        sign_in = self.sign_in
+        newest, earlier = await sign_in.newest(), sign_in.accepted
+        try:
+            answer = await self._call_as(newest, method, path, body)
+            if not _is_stranger(*answer):
+                if answer[0] < 500 and sign_in.accepted is earlier:
+                    sign_in.note_accepted(newest)
+                return answer
+            sign_in.renew(newest)
+            if newest == earlier:
+                return answer
+        except _HungUp:
+            if newest.tls == earlier.tls:
+                raise
+        answer = await self._call_as(earlier, method, path, body)
+        if not _is_stranger(*answer):
+            sign_in.note_refused(newest)
+        return answer
+
+    async def try_new_credentials(self) -> None:
+        """A broker may ask an idle connection for a fresh token at any time."""
+        with suppress(Unavailable):  # a request that meets it will tell of it
+            if await self.sign_in.newest() != self.sign_in.accepted:
+                await self.call("GET", "clusters")
+
+    async def _call_as(self, login: Login, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
         """Follows redirects, since a broker sends us on to the one that owns the topic."""
-        self._session = self._session or open_session(self._settings.timeout, self._tls)
+        self._session = self._session or open_session(self._settings.timeout)
         url = URL(f"{self.url}/admin/v2/{path}", encoded=True)
-        token = read_token(self._settings)
+        token = login.token
         for _ in range(MAX_REDIRECTS + 1):
             headers = {"Accept": "application/json", "Content-Type": "application/json"}
-            withheld = token is not None and not self._may_see_token(url)
+            withheld = bool(token) and not self._may_see_token(url)
             if token and not withheld:
                 headers["Authorization"] = f"Bearer {token}"
             try:
                 async with self._session.request(
-                    method, url, data=body, headers=headers, allow_redirects=False
+                    method, url, data=body, headers=headers, allow_redirects=False, ssl=login.tls.context
                 ) as response:
                     status, content = response.status, await response.read()
                 if status in (307, 308) and "Location" in response.headers:
@@ -74,7 +106,8 @@ class Admin:
                 self._reachable = False
                 metrics.broker_errors["admin_unreachable",] += 1
                 problem = f"the Pulsar broker's admin API at {self.url} did not answer: {explain(error)}"
-                raise Unavailable(problem) from None
+                remedy = tls_remedy(error, "pulsar") if url.scheme == "https" else ""
+                raise (_HungUp if remedy else Unavailable)(problem, remedy=remedy) from None
             self._reachable = True
             if withheld and status in (401, 403):
                 raise Unavailable(
@@ -95,7 +128,6 @@ class Admin:
         return any(fnmatchcase((url.host or "").lower(), pattern) for pattern in self._own_hosts)
 
     def _error(self, status: int, reason: str) -> SidecarError:
-        # Pulsar also answers 401 to a role that it knows but does not permit, and only then gives a reason.
         if status == 403 or (status == 401 and reason):
             return forbidden(reason)
         if status == 401:
@@ -105,12 +137,9 @@ class Admin:
         return Unavailable(f"Pulsar's admin API at {self.url} answered {status}{said}", remedy=remedy)
 
 
-def not_authenticated() -> Unavailable:
-    return Unavailable(
-        "Pulsar authentication failed: it did not accept the sidecar's credentials",
-        Cause.BROKER_AUTHENTICATION,
-        remedy="check pulsar.token, pulsar.token_file or pulsar.cert_file",
-    )
+def _is_stranger(status: int, content: bytes) -> bool:
+    """Pulsar also answers 401 to a role that it knows but does not permit, and only then gives a reason."""
+    return status == 401 and not reason_in(content)
 
 
 def forbidden(reason: str) -> Refused:

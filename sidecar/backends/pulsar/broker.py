@@ -20,7 +20,7 @@ from sidecar.backends.pulsar.schemas import PulsarSchemas
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Messages, Partition, Receipt, Schema, SchemaRef, TopicDetails
 from sidecar.errors import Cause, Refused, RefusedRecord, StaleSchema, Unavailable
-from sidecar.tasks import SingleFlight
+from sidecar.tasks import SingleFlight, repeat
 
 
 class PulsarBroker:
@@ -33,7 +33,7 @@ class PulsarBroker:
         self.admin = Admin(settings)
         self.schemas = PulsarSchemas(self.admin, self.try_producer)
         self.metadata = TopicMetadata(self.admin, settings)
-        self.client = Client(settings)
+        self.client = Client(settings, self.admin.sign_in)
         self._settings = settings
         self._producers = ProducerPool(settings, self._open_producer)
         self._confirmations: SingleFlight[tuple[Topic, bool]] = SingleFlight()
@@ -41,9 +41,11 @@ class PulsarBroker:
         self._name = f"sidecar-{secrets.token_hex(8)}"
         # By topic and schema, the sends whose callers were told that nothing can overtake them.
         self._detached: dict[str, dict[Schema | None, set[asyncio.Future[Receipt]]]] = {}
+        self._following: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         """The client connects when it is first used."""
+        self._following = repeat(1, self.admin.try_new_credentials)
 
     async def require_topic(self, name: str) -> None:
         await self.find_topic(parse_topic(name))
@@ -90,6 +92,8 @@ class PulsarBroker:
         return TopicDetails([Partition(id) for id in range(topic.partitions)], {})
 
     async def close(self) -> None:
+        if self._following:
+            self._following.cancel()
         self._producers.stop()
         await self.client.close()
         await self.admin.close()

@@ -18,10 +18,10 @@ from functools import cache
 from typing import Any
 
 from sidecar import metrics
-from sidecar.backends.pulsar.admin import forbidden, not_authenticated, plain_reason
+from sidecar.backends.pulsar.admin import forbidden, plain_reason
 from sidecar.backends.pulsar.metadata import no_such_topic
 from sidecar.backends.pulsar.schemas import TYPE_NAMES, schema_refused
-from sidecar.backends.pulsar.settings import read_token
+from sidecar.backends.pulsar.sign_in import SignIn, not_authenticated
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Schema
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable, quote
@@ -77,7 +77,8 @@ def close_quietly(handle: Any) -> None:
 
 
 class Client:
-    def __init__(self, settings: PulsarSettings) -> None:
+    def __init__(self, settings: PulsarSettings, sign_in: SignIn) -> None:
+        self._sign_in = sign_in
         self._settings = settings
         self._url = (settings.url or "").strip()
         # Each has one connection to each broker. The rest are made when first needed.
@@ -129,24 +130,24 @@ class Client:
         await asyncio.gather(*(asyncio.to_thread(close, client) for client in self._clients.values()))
 
     def _new_client(self) -> Any:
-        settings = self._settings
+        settings, sign_in = self._settings, self._sign_in
         options = native.ClientConfiguration()
         options.set_file_logger(native.LoggerLevel.Warn, _log_pipe())
         options.operation_timeout_seconds(math.ceil(settings.timeout))
         options.connection_timeout(math.ceil(settings.timeout * 1000))
         options.stats_interval_in_seconds(0)
         options.tls_validate_hostname(True)
-        options.tls_trust_certs_file_path(settings.ca_file or ssl.get_default_verify_paths().cafile or "")
+        authority = sign_in.authority.path if sign_in.authority else ssl.get_default_verify_paths().cafile
+        options.tls_trust_certs_file_path(authority or "")
         if settings.listener_name:
             options.listener_name(settings.listener_name)
-        key_file = settings.key_file or settings.cert_file
-        if settings.cert_file:
-            options.tls_certificate_file_path(settings.cert_file)
-            options.tls_private_key_file_path(key_file)
-        if settings.token or settings.token_file:
-            options.authentication(native.AuthenticationToken.create(self._token))
-        elif settings.cert_file:
-            options.authentication(native.AuthenticationTLS.create(settings.cert_file, key_file))
+        if identity := sign_in.identity:
+            options.tls_certificate_file_path(identity.path)
+            options.tls_private_key_file_path(identity.path)
+        if sign_in.uses_tokens:
+            options.authentication(native.AuthenticationToken.create(lambda: sign_in.accepted.token))
+        elif identity:
+            options.authentication(native.AuthenticationTLS.create(identity.path, identity.path))
         try:
             return native.Client(self._url, options)
         except ValueError as error:
@@ -189,13 +190,6 @@ class Client:
             case "ProducerBlockedQuotaExceededError" | "ProducerBlockedQuotaExceededException":
                 return Refused(f"the backlog quota of {quote(name, 200)} is full ({said})", Cause.BUSY)
         return Unavailable(f"could not connect to the Pulsar broker at {self._url} ({said})")
-
-    def _token(self) -> str:
-        """Runs on the client's thread. With no token the broker refuses us, and callers hear of that."""
-        try:
-            return read_token(self._settings) or ""
-        except BaseException:
-            return ""
 
 
 @cache

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Generator
 from contextlib import suppress
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
 from msgspec import Struct
@@ -42,6 +42,7 @@ def read_topic(
     with asyncio.Runner() as runner:
         broker = PulsarBroker(settings)
         try:
+            runner.run(broker.start())
             reading = _Reading(runner, broker, name, span, by_schema)
             yield from reading.follow() if span.follow else reading.to_the_end()
         except native.PulsarException as error:
@@ -99,8 +100,7 @@ class _Reading:
                         batch.append(self._stored(partition, reader.read_next(0)))
             if batch:
                 yield batch
-            else:
-                sleep(_BATCH_WAIT)
+            self._run(asyncio.sleep(0 if batch else _BATCH_WAIT))  # in which credentials are renewed
             if monotonic() - refreshed_at > TRUSTED_FOR:
                 with suppress(Unavailable):  # a follower waits out an outage
                     self._topic = self._run(self._broker.metadata.find_afresh(self._topic.name))

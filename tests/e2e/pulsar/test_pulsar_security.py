@@ -1,6 +1,8 @@
 """A broker that demands a token or a client certificate, and lets each role do little."""
 
+import time
 from base64 import b64encode
+from pathlib import Path
 from types import SimpleNamespace
 
 import jwt
@@ -12,9 +14,10 @@ from cryptography.hazmat.primitives import serialization
 from tests.cli.commands import config_file, run
 from tests.e2e.pulsar.calls import NOTE, produce, refusal, say, tally
 from tests.services.client import request
-from tests.services.process import HOST, free_port
+from tests.services.process import HOST, free_port, wait_until
 from tests.services.pulsar import Pulsar
 from tests.services.pulsar_topics import read, upload
+from tests.services.token_issuer import TokenIssuer
 
 SECRET = b"a secret for signing test tokens"
 PROVIDER = "org.apache.pulsar.broker.authentication.AuthenticationProvider"
@@ -41,6 +44,7 @@ def files(tmp_path_factory):
         "broker_key": key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         ),
+        "next_pem": authority.issue_cert("next", common_name="next").private_key_and_cert_chain_pem.bytes(),
         "writer_cert": writer.cert_chain_pems[0].bytes(),
         "writer_key": writer.private_key_pem.bytes(),
     }
@@ -57,6 +61,7 @@ def secured(files):
         "authorizationEnabled": True,
         "authenticationProviders": f"{PROVIDER}Token,{PROVIDER}Tls",
         "tokenSecretKey": f"data:;base64,{b64encode(SECRET).decode()}",
+        "authenticationRefreshCheckSeconds": 1,
         "superUserRoles": "admin",
         "brokerClientAuthenticationPlugin": "org.apache.pulsar.client.impl.auth.AuthenticationToken",
         "brokerClientAuthenticationParameters": f"token:{token('admin')}",
@@ -116,6 +121,59 @@ def test_each_token_in_a_rotating_file(secured, start_sidecar, tmp_path):
     assert sidecar.terminate() == 0
     assert "eyJ" not in sidecar.log() + "".join(reply.text for reply in replies)
     assert stored(secured, topic) == 1
+
+
+def namespace_for(secured, role):
+    """A topic that only this role may write."""
+    name = f"public/only-{role}"
+    secured.request("PUT", f"/admin/v2/namespaces/{name}", {}).checked()
+    secured.request("POST", f"/admin/v2/namespaces/{name}/permissions/{role}", ["produce"]).checked()
+    return secured.create_topic(f"{name}/orders")
+
+
+@pytest.mark.parametrize("proof", ["token", "certificate"])
+def test_rotation_by_way_of_files_that_do_not_work(secured, files, start_sidecar, tmp_path, proof):
+    """Each send is to a new topic, so it takes a new producer and a new connection."""
+    if proof == "token":
+        setting, role, first, last = "token_file", "later", token("writer").encode(), token("later").encode()
+        unaccepted = last[:-9]
+    else:
+        setting, role, last = "cert_file", "next", Path(files.next_pem).read_bytes()
+        first = Path(files.writer_cert).read_bytes() + Path(files.writer_key).read_bytes()
+        unaccepted = trustme.CA().issue_cert("writer").private_key_and_cert_chain_pem.bytes()
+    file, topics = tmp_path / "secret", [secured.create_topic() for _ in range(3)]
+    file.write_bytes(first)
+    sidecar = start_sidecar(config={"pulsar": secured.tls | {"ca_file": files.ca, setting: str(file)}})
+    say(sidecar, topics[0], "x").checked()
+    for content, topic, logged in ((b"\0", topics[1], "stays in use"), (unaccepted, topics[2], "not accept")):
+        file.write_bytes(content)
+        wait_until(lambda logged=logged: logged in sidecar.log(), logged)
+        say(sidecar, topic, "x").checked()
+    theirs = namespace_for(secured, role)
+    file.write_bytes(last)
+    wait_until(lambda: say(sidecar, theirs.replace("/", "%2F"), "x").status == 200, "the new role")
+    assert [stored(secured, topic) for topic in (*topics, theirs)] == [1, 1, 1, 1]
+
+
+def test_oauth_through_an_outage_and_expiries(secured, start_sidecar, tmp_path):
+    topic = secured.create_topic()
+    with TokenIssuer() as issuer:
+        issuer.expires_in, issuer.status = 4, 503
+        issuer.make_token = lambda: jwt.encode(
+            {"sub": "writer", "exp": int(time.time()) + 5}, SECRET, "HS256"
+        )
+        oauth = {"token_url": issuer.url, "client_id": issuer.client_id, "client_secret": issuer.secret}
+        config = {"pulsar": secured.plain | {"oauth": oauth | {"audience": "urn:pulsar"}}}
+        sidecar = start_sidecar(config=config)
+        assert f"the token issuer at {issuer.url} answered 503" in refusal(say(sidecar, topic, "x"), 503)
+        issuer.status = None
+        wait_until(lambda: say(sidecar, topic, "x").status == 200, "a token")
+        for _ in range(14):
+            time.sleep(0.5)
+            say(sidecar, topic, "x").checked()
+        assert run("check", topic, "--config", config_file(tmp_path, config)).returncode == 0
+    assert issuer.forms[-1]["audience"] == "urn:pulsar"
+    assert stored(secured, topic) == 15
 
 
 def test_check_and_tail_name_the_missing_permission(secured, tmp_path):

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
@@ -134,23 +135,19 @@ class SignIn:
 
     def refusal(self, error: KafkaError) -> Unavailable:
         """For an error that `is_about_sign_in`."""
-        said, cause = error.str(), Cause.BROKER_AUTHENTICATION
-        remedy = _REMEDIES[self._method]
+        said, remedy = error.str(), _REMEDIES[self._method]
         if _NO_TOKEN in said:
             return Unavailable(
                 f"the token issuer gave no token: {_issuers_reason(said.partition(_NO_TOKEN)[2])}",
                 remedy=remedy,
             )
         if "certificate verify failed" in said:
-            cause, remedy = (
-                Cause.UNAVAILABLE,
-                "check the broker's name, and put its authority in ssl.ca.location",
-            )
+            remedy = "check the broker's name, and put its authority in ssl.ca.location"
         elif _TLS_REFUSAL.search(said):
             remedy = "if the broker wants a client certificate, check ssl.certificate.location"
         elif "mechanism" in said and "handshake" in said:
             remedy = "set sasl.mechanism to one that the broker offers"
-        return Unavailable(f"Kafka authentication failed: {said}", cause, remedy=remedy)
+        return Unavailable(f"Kafka authentication failed: {said}", Cause.BROKER_AUTHENTICATION, remedy=remedy)
 
     def _read(self) -> _Contents:
         return {name: file.get() for name, file in self._files.items()}
@@ -206,7 +203,8 @@ class SignIn:
             admin = self._open(AdminClient, quiet, login)
         except KafkaException as error:
             return str(error.args[0].str())
-        if admin.describe_cluster(request_timeout=_TRIAL_SECONDS).exception() is None:
+        with suppress(KafkaException):
+            admin.list_topics("sidecar-check", _TRIAL_SECONDS)  # that it is missing is an answer too
             return ""
         admin.poll(0)
         return next((self.refusal(each).problem for each in errors if is_about_sign_in(each)), "no answer")

@@ -15,13 +15,14 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from sidecar import metrics
 from sidecar.backends.pulsar.admin import forbidden, plain_reason
 from sidecar.backends.pulsar.metadata import no_such_topic
 from sidecar.backends.pulsar.schemas import TYPE_NAMES, schema_refused
-from sidecar.backends.pulsar.sign_in import SignIn, not_authenticated
+from sidecar.backends.pulsar.sign_in import Login, SignIn, not_authenticated
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Schema
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable, quote
@@ -47,6 +48,12 @@ _BUSY_PAUSES = 0.05, 0.2, 0.8
 
 class _NameInUse(Unavailable):
     """The broker may not yet have let go of the producer that had this name before."""
+
+
+class _Opened(NamedTuple):
+    client: Any
+    login: Login  # when it was made
+    producers: WeakSet[Any]
 
 
 def guarded(function: Callable[..., None], *arguments: object) -> None:
@@ -83,6 +90,7 @@ class Client:
         self._url = (settings.url or "").strip()
         # Each has one connection to each broker. The rest are made when first needed.
         self._clients = {0: self._new_client()}
+        self._replaced: list[_Opened] = []
 
     async def open_producer(
         self, partition_name: str, schema: Schema | None, name: str, connection: int
@@ -101,35 +109,57 @@ class Client:
             options.schema(native.SchemaInfo(kind, "", schema.text))
         if connection not in self._clients:
             self._clients[connection] = self._new_client()
-        create = self._clients[connection].create_producer_async_v2
-        for pause in _BUSY_PAUSES:
-            with suppress(_NameInUse):
-                return await self._open(create, partition_name, options)
-            await asyncio.sleep(pause)
-        return await self._open(create, partition_name, options)
+        opened = self._clients[connection]
+        try:
+            return await self._create_producer(opened, partition_name, options)
+        except Refused as error:
+            if error.cause is not Cause.FORBIDDEN or opened.login == self._sign_in.accepted:
+                raise
+        # A connection keeps the role that it signed in with, and the new credentials may be another's.
+        await self._replace(connection, opened)
+        return await self._create_producer(self._clients[connection], partition_name, options)
 
     async def open_reader(self, partition_name: str, start: Any) -> Any:
         options = native.ReaderConfiguration()
-        return await self._open(self._clients[0].create_reader_async_v2, partition_name, start, options)
+        return await self._open(
+            self._clients[0].client.create_reader_async_v2, partition_name, start, options
+        )
 
     async def greet(self) -> None:
         """Asks for a schema, the one question that cannot create a topic."""
         try:
-            await asyncio.to_thread(self._clients[0].get_schema_info, "sidecar-check", -1)
+            await asyncio.to_thread(self._clients[0].client.get_schema_info, "sidecar-check", -1)
         except (native.TopicNotFound, native.AuthorizationError):
             pass
         except native.PulsarException as error:
             raise self._error("", type(error).__name__, "") from None
 
     async def close(self) -> None:
-        # Dropping a client that is still open would wait for its threads while they wait for the GIL.
-        def close(client: Any) -> None:
-            with suppress(native.PulsarException):
-                client.close()
+        await _close([*self._clients.values(), *self._replaced])
 
-        await asyncio.gather(*(asyncio.to_thread(close, client) for client in self._clients.values()))
+    async def _create_producer(self, opened: _Opened, partition_name: str, options: Any) -> Any:
+        async def create() -> Any:
+            producer = await self._open(opened.client.create_producer_async_v2, partition_name, options)
+            opened.producers.add(producer)
+            return producer
 
-    def _new_client(self) -> Any:
+        for pause in _BUSY_PAUSES:
+            with suppress(_NameInUse):
+                return await create()
+            await asyncio.sleep(pause)
+        return await create()
+
+    async def _replace(self, connection: int, opened: _Opened) -> None:
+        """The old client stays open for the producers that it has."""
+        unused = [each for each in self._replaced if not each.producers]
+        self._replaced = [each for each in self._replaced if each.producers]
+        has_room = len(self._replaced) < self._settings.connections_per_broker
+        if has_room and self._clients[connection] is opened:
+            self._clients[connection] = self._new_client()
+            self._replaced.append(opened)
+        await _close(unused)
+
+    def _new_client(self) -> _Opened:
         settings, sign_in = self._settings, self._sign_in
         options = native.ClientConfiguration()
         options.set_file_logger(native.LoggerLevel.Warn, _log_pipe())
@@ -149,7 +179,7 @@ class Client:
         elif identity:
             options.authentication(native.AuthenticationTLS.create(identity.path, identity.path))
         try:
-            return native.Client(self._url, options)
+            return _Opened(native.Client(self._url, options), sign_in.accepted, WeakSet())
         except ValueError as error:
             raise ConfigError(f"pulsar.url: {error}") from None
 
@@ -190,6 +220,16 @@ class Client:
             case "ProducerBlockedQuotaExceededError" | "ProducerBlockedQuotaExceededException":
                 return Refused(f"the backlog quota of {quote(name, 200)} is full ({said})", Cause.BUSY)
         return Unavailable(f"could not connect to the Pulsar broker at {self._url} ({said})")
+
+
+async def _close(clients: list[_Opened]) -> None:
+    """Dropping a client that is still open would wait for its threads while they wait for the GIL."""
+
+    def close(client: Any) -> None:
+        with suppress(native.PulsarException):
+            client.close()
+
+    await asyncio.gather(*(asyncio.to_thread(close, each.client) for each in clients))
 
 
 @cache

@@ -133,7 +133,7 @@ def namespace_for(secured, role):
 
 @pytest.mark.parametrize("proof", ["token", "certificate"])
 def test_rotation_by_way_of_files_that_do_not_work(secured, files, start_sidecar, tmp_path, proof):
-    """Each send is to a new topic, so it takes a new producer and a new connection."""
+    """The first three topics each take a new connection, and the last finds one that has the old role."""
     if proof == "token":
         setting, role, first, last = "token_file", "later", token("writer").encode(), token("later").encode()
         unaccepted = last[:-9]
@@ -143,7 +143,8 @@ def test_rotation_by_way_of_files_that_do_not_work(secured, files, start_sidecar
         unaccepted = trustme.CA().issue_cert("writer").private_key_and_cert_chain_pem.bytes()
     file, topics = tmp_path / "secret", [secured.create_topic() for _ in range(3)]
     file.write_bytes(first)
-    sidecar = start_sidecar(config={"pulsar": secured.tls | {"ca_file": files.ca, setting: str(file)}})
+    settings = {"ca_file": files.ca, setting: str(file), "connections_per_broker": 3}
+    sidecar = start_sidecar(config={"pulsar": secured.tls | settings})
     say(sidecar, topics[0], "x").checked()
     for content, topic, logged in ((b"\0", topics[1], "stays in use"), (unaccepted, topics[2], "not accept")):
         file.write_bytes(content)
@@ -151,7 +152,7 @@ def test_rotation_by_way_of_files_that_do_not_work(secured, files, start_sidecar
         say(sidecar, topic, "x").checked()
     theirs = namespace_for(secured, role)
     file.write_bytes(last)
-    wait_until(lambda: say(sidecar, theirs.replace("/", "%2F"), "x").status == 200, "the new role")
+    wait_until(lambda: say(sidecar, theirs, "x").status == 200, "the new role")
     assert [stored(secured, topic) for topic in (*topics, theirs)] == [1, 1, 1, 1]
 
 

@@ -64,7 +64,7 @@ async def running(backend: Backend, folder: SchemaFolder) -> AsyncIterator[tuple
         pipeline = Pipeline(backend, cache, access.allow_batches, state)
         after_broker.push_async_callback(pipeline.idempotency.close)
         if settings.state:
-            pipeline.spool = Spool(backend, state, pipeline.capacity, pipeline.observers.sent)
+            pipeline.spool = Spool(backend, state, pipeline.capacity, pipeline.observers.forwarded)
             parts.push_async_callback(pipeline.spool.close)
             await pipeline.spool.refresh()
 

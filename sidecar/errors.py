@@ -88,6 +88,7 @@ class SidecarError(Exception):
         self.index: int | None = None  # of the record at fault
         self.batch: int | None = None  # of the batch at fault, in a request that has several
         self.others: Sequence[SidecarError] = ()  # more bad records of the same request
+        self.schema: Any = None  # that the record broke; logs show only those steps of the path that it names
 
     def but(self, **changes: Any) -> Self:
         other = type(self).__new__(type(self), *self.args)

@@ -173,6 +173,7 @@ class Encoder:
                 stride = error.index - start  # the good records before it go first
                 continue
             if error is not None:
+                error.schema = writer.schema
                 _refuse(error, outcome, encoding)
                 piece, stride = [None], 1  # or a run of bad records would each cost a whole slice
             encoded += piece

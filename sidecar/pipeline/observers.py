@@ -35,7 +35,7 @@ class Observers:
         self._unproven: set[str] = set()  # kept apart, so that mistyped names cannot crowd real ones out
 
     def sent(self, messages: Messages, receipt: Receipt, caller: Caller) -> None:
-        self.count_outcome(Outcome(messages, {}, receipt, Stage.WRITTEN), caller)
+        """For each sending. A record can have several, or none, so this is not where records are counted."""
         for observe in self.others:
             try:
                 topic = self._names.canonical(messages.topic) or messages.topic
@@ -69,15 +69,18 @@ class Observers:
         for batch in batches:
             self._count(batch.topic, "replayed", len(batch.values))
 
-    def count_unwritten(self, topic: str, why: Exception | Cause, count: int) -> None:
+    def count_unwritten(self, topic: str, why: Exception | Cause, count: int, dry_run: bool = False) -> None:
         """For a request that ends in an error, which the listener logs."""
         if not isinstance(why, Cause):
             why = why.cause if isinstance(why, SidecarError) else Cause.INTERNAL
-        self._count(topic, "failed" if why.transient else "refused", count, why)
+        outcome = "dry_run" if dry_run else "failed" if why.transient else "refused"
+        self._count(topic, outcome, count, why)
 
-    def report_unwritten(self, topic: str, caller: Caller, why: SidecarError | Cause, count: int) -> None:
+    def report_unwritten(
+        self, topic: str, caller: Caller, why: SidecarError | Cause, count: int, dry_run: bool = False
+    ) -> None:
         """Counts and logs records whose caller is told record by record."""
-        self.count_unwritten(topic, why, count)
+        self.count_unwritten(topic, why, count, dry_run)
         refusals.write("records were refused, or failed", topic, caller, why, records=count)
 
     def report_each(self, topic: str, caller: Caller, errors: Iterable[SidecarError]) -> None:
@@ -95,7 +98,7 @@ class Observers:
         name = self._names.canonical(topic) or OTHER_TOPICS
         if name in self._proven:
             return name
-        if outcome in _PROOFS:
+        if outcome in _PROOFS and not cause:
             if len(self._proven) < MAX_TOPIC_LABELS:
                 self._proven.add(name)
                 return name

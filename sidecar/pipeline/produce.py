@@ -64,7 +64,7 @@ class Pipeline:
         await (self._spool_for([name]) or self.broker).require_topic(name)
 
     async def produce(self, request: Request) -> Reply:
-        """Raises only if this attempt wrote nothing."""
+        """Counts the records that it replies for. Raises only if this attempt wrote nothing."""
         batches = request.batches
         if not batches:  # every record of a stream's group was malformed
             return request.reply([])
@@ -75,10 +75,17 @@ class Pipeline:
         try:
             if request.key is None:
                 return request.reply(await self._attempt(request))
-            return await self.idempotency.run(request, self._attempt)
+            reply = await self.idempotency.run(request, self._attempt)
+            if not request.claims:  # so the reply is not that of an attempt of its own
+                self.observers.count_replay(batches)
+            return reply
         except SidecarError as error:
             if error.cause not in OUTAGES:
                 raise
+            for batch in batches:
+                self.observers.report_unwritten(
+                    batch.topic, request.caller, error, len(batch.values), request.options.dry_run
+                )
             # Told record by record, as it is when the broker reports it.
             return request.reply_from(request.failed(Failure(error.cause, error.message)))
 
@@ -94,7 +101,20 @@ class Pipeline:
             and not (request.claims and (self.idempotency.store.shared or self._spool_for([batch.topic])))
         ):
             return self._singles.add(batch, request.caller, request.claims)
-        return self.deliver(request, earlier)
+        return self._deliver_alone(request, earlier)
+
+    async def _deliver_alone(self, request: Request, earlier: list[Receipt] | None) -> list[Outcome]:
+        written = [set(range(len(receipt.offsets))) - receipt.failures.keys() for receipt in earlier or ()]
+        try:
+            outcomes = await self.deliver(request, earlier)
+        except Exception:
+            request.claims = ()
+            raise
+        for at, outcome in enumerate(outcomes):
+            self.observers.count_outcome(outcome, request.caller, written[at] if written else frozenset())
+            if outcome.refused:
+                self.observers.report_each(outcome.messages.topic, request.caller, outcome.refused.values())
+        return outcomes
 
     async def _deliver_singles(self, batch: Batch, caller: Caller, claims: list[Claim]) -> Outcome:
         reservation = Reservation(self.capacity)
@@ -103,6 +123,7 @@ class Pipeline:
             [outcome] = await self.deliver(request)
         finally:
             reservation.release()
+        self.observers.count_outcome(outcome, caller)  # a refused record raises in its own request
         return outcome
 
     async def deliver(self, request: Request, earlier: list[Receipt] | None = None) -> list[Outcome]:
@@ -187,10 +208,19 @@ class Pipeline:
         if options.atomic:
             return sender.send_atomic(outcomes, caller)
         if options.detached and not must_wait:
-            return sender.send_detached(outcomes[0], caller, request.reservation)
+            return self._send_detached(outcomes[0], request)
         if len(outcomes) == 1:
             return sender.send(outcomes[0], caller)
         return sender.send_in_order(outcomes, caller, deadline)
+
+    async def _send_detached(self, outcome: Outcome, request: Request) -> None:
+        def count(delivery: asyncio.Task[Receipt]) -> None:
+            if not delivery.cancelled():
+                final = Outcome(outcome.messages, {}, delivery.result(), Stage.WRITTEN)
+                self.observers.count_outcome(final, request.caller)
+
+        if delivery := await self._sender.send_detached(outcome, request.caller, request.reservation):
+            delivery.add_done_callback(count)
 
     def _reserve(self, request: Request) -> None:
         """Before any work is spent on records that there is no room for."""
@@ -269,7 +299,11 @@ class Pipeline:
 
 def _add_trace(batch: Batch, trace: Headers) -> None:
     before: list[Headers] = batch.headers or [[]] * len(batch.values)
-    batch.headers = [own if "traceparent" in dict(own) else own + trace for own in before]
+    bare = [header for header in trace if header[0] != "baggage"]
+    batch.headers = [
+        own if "traceparent" in (names := dict(own)) else own + (bare if "baggage" in names else trace)
+        for own in before
+    ]
     batch.headers_size = None
 
 

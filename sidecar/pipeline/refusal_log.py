@@ -74,8 +74,7 @@ def shown_topic(text: str) -> str:
 
 def field_path(error: SidecarError) -> str:
     """A map's key or an unknown field's name may be data, so only what the schema declares is spelled out."""
-    schema = getattr(error, "schema", None)
-    declared = _declared_names(schema) if schema else {}
+    declared = _declared_names(error.schema) if error.schema else {}
     steps = []
     for step in error.path[:_MAX_STEPS]:
         if isinstance(step, int):

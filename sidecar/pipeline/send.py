@@ -54,8 +54,10 @@ class Sender:
             outcome.receipt, outcome.stage = receipt, Stage.WRITTEN
             self._report(outcome.messages, receipt, caller)
 
-    async def send_detached(self, outcome: Outcome, caller: Caller, reservation: Reservation) -> None:
-        """Returns once the records are queued. What becomes of them shows only in metrics and the log."""
+    async def send_detached(
+        self, outcome: Outcome, caller: Caller, reservation: Reservation
+    ) -> asyncio.Task[Receipt] | None:
+        """Returns once the records are queued, with their delivery unless the outcome has its receipt."""
         queued = asyncio.get_running_loop().create_future()
 
         async def deliver() -> Receipt:
@@ -73,8 +75,9 @@ class Sender:
         await asyncio.wait([queued, delivery], return_when=asyncio.FIRST_COMPLETED)
         if delivery.done() and delivery.result().failures:  # known in time, so the caller is told
             outcome.receipt, outcome.stage = delivery.result(), Stage.WRITTEN
-        else:
-            outcome.stage = Stage.QUEUED
+            return None
+        outcome.stage = Stage.QUEUED
+        return delivery
 
     async def send_in_order(self, outcomes: list[Outcome], caller: Caller, deadline: float) -> None:
         """Topics go side by side, and each topic's batches one after another.

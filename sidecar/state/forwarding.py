@@ -224,7 +224,7 @@ class Forwarding:
             done = [index for index in range(parcel.count) if verdict.get(index, True)]
             messages, receipt = messages.only(done), receipt.only(done)
         if messages.values:
-            self._observe(messages, receipt, Caller(parcel.caller))
+            self._observe(messages, receipt, Caller(identity=parcel.caller))
 
 
 def _verdicts(results: list[tuple[Parcel, Receipt]]) -> list[_Verdict]:

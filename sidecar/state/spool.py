@@ -62,6 +62,7 @@ class Spool:
         metrics.gauge(
             "spool_bytes", "What counts against spool.max_bytes.", lambda: sum(t.size for t in self._totals)
         )
+        metrics.gauge("spool_max_bytes", "The setting spool.max_bytes.", lambda: self._max_bytes)
         metrics.gauge(
             "spool_oldest_record_seconds",
             "How long the oldest spooled record has waited.",
@@ -93,7 +94,7 @@ class Spool:
             destination = pack((messages.topic, messages.value_schema if with_schema else None))
             records = parcels.pack_records(messages)
             deposit.parcels.append(
-                Parcel(topic, now, len(messages.values), unit, parts, caller.name, destination, records)
+                Parcel(topic, now, len(messages.values), unit, parts, caller.identity, destination, records)
             )
         await self._deposits.add(deposit)
         for parcel in deposit.parcels:

@@ -28,7 +28,7 @@ from sidecar.pipeline.refusal_log import shown_topic
 from sidecar.pipeline.request import Request
 from sidecar.web.router import Route, Target
 
-HELD_BYTES = 12 * 1024 * 1024  # the libraries, and a full queue of the default size
+HELD_BYTES = 16 * 1024 * 1024  # the libraries, and a full queue of the default size
 _FLUSH_SECONDS = 3.0
 _MAX_PATH_LENGTH = 300
 

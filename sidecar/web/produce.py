@@ -45,7 +45,7 @@ async def produce(
         return await pipeline.produce(request)
     except Exception as error:
         for batch in batches or ():
-            pipeline.observers.count_unwritten(batch.topic, error, len(batch.values))
+            pipeline.observers.count_unwritten(batch.topic, error, len(batch.values), target.options.dry_run)
         if batches and isinstance(error, SidecarError):
             topics = batches if error.batch is None else batches[error.batch : error.batch + 1]
             http[TOPIC_AT_FAULT] = ",".join(dict.fromkeys(batch.topic for batch in topics))

@@ -56,7 +56,7 @@ class Records:
             return await Stream(pipeline, self._backlog, http, target, caller, reader).run(arrivals)
         except Exception as error:
             left = sum(len(arrival.items) for arrival in arrivals or ())
-            pipeline.observers.count_unwritten(topic, error, taken + left)
+            pipeline.observers.count_unwritten(topic, error, taken + left, target.options.dry_run)
             raise
         finally:
             reader.close()

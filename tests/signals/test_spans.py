@@ -172,8 +172,11 @@ def test_baggage_is_passed_on_in_whole_members_with_spans_off(sidecar, kafka):
     topic, long = kafka.create_topic(), "x" * 600
     for sent in ("a=1, b=2;p", f"a={long},huge={long * 2},no pair,b={long}", "nothing"):
         sidecar.post(f"/producers/{topic}", texts("a"), {"traceparent": TRACEPARENT, "baggage": sent})
+    own = texts("a", headers={"baggage": "own=1"})
+    sidecar.post(f"/producers/{topic}", own, {"traceparent": TRACEPARENT, "baggage": "a=1"})
     assert [[value for name, value in m.headers() if name == "baggage"] for m in kafka.read(topic)] == [
         [b"a=1,b=2;p"],
         [f"a={long}".encode()],
         [],
+        [b"own=1"],
     ]

@@ -21,6 +21,18 @@ kafka:
     # sasl.username: orders          # and SIDECAR_KAFKA_PROPERTIES_SASL_PASSWORD
     # ssl.ca.location: /etc/kafka/ca.pem
     # compression.type: lz4
+  # property_files: {sasl.password: /var/run/secrets/kafka/password}  # followed as they change
+  # token_file: /var/run/secrets/kafka/token
+  # iam: msk                         # or gcp; each needs the extra of that name. See docs/managed-services.md
+  # aws_region: eu-west-1            # if the brokers' names do not tell it
+  oauth:
+    # token_url: https://login.example.com/oauth2/token
+    # client_id: orders
+    # client_secret:                 # better as SIDECAR_KAFKA_OAUTH_CLIENT_SECRET
+    # client_secret_file:
+    # scope:
+    # audience:
+    # ca_file:                       # the issuer's authority
 
 registry:
   # url: http://localhost:8081       # or several, with commas between
@@ -54,6 +66,14 @@ pulsar:                              # in place of kafka, registry and schemas; 
   # admin_hosts: ["*.pulsar.svc"]    # other hosts that an admin redirect may take the token to
   # token:
   # token_file: /var/run/secrets/pulsar/token
+  oauth:
+    # token_url: https://login.example.com/oauth2/token
+    # client_id: orders
+    # client_secret:                 # better as SIDECAR_PULSAR_OAUTH_CLIENT_SECRET
+    # client_secret_file:
+    # scope:
+    # audience:
+    # ca_file:                       # the issuer's authority
   # ca_file: /etc/pulsar/ca.pem
   # cert_file: /etc/pulsar/client.pem
   # key_file: /etc/pulsar/client.key

@@ -8,7 +8,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY sidecar sidecar
 RUN python -m venv /opt/sidecar \
     && /opt/sidecar/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt \
-        ".[redis${EXTRAS:+,$EXTRAS}]" \
+        ".[gcp,msk,otel,redis${EXTRAS:+,$EXTRAS}]" \
     && /opt/sidecar/bin/pip uninstall --yes pip
 
 FROM python:3.11-slim

@@ -11,13 +11,13 @@ from sidecar.backends import Backend
 from sidecar.config import Settings
 from sidecar.logs import stop_waiting_for_logs
 from sidecar.pipeline.produce import Pipeline
+from sidecar.pipeline.spool import Spool
 from sidecar.process import tune_for_serving
 from sidecar.schemas.cache import SchemaCache
 from sidecar.schemas.folder import SchemaFolder
 from sidecar.serializers import folder_check
 from sidecar.state.known_schemas import KnownSchemas
 from sidecar.state.opening import State
-from sidecar.state.spool import Spool
 from sidecar.web.access import Access
 from sidecar.web.routes import management_routes, produce_routes
 from sidecar.web.server import Listener

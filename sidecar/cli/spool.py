@@ -17,10 +17,10 @@ from sidecar.errors import ConfigError
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity
 from sidecar.pipeline.observers import Observers
+from sidecar.pipeline.spool import Spool
 from sidecar.state import parcels
 from sidecar.state.database import FILE_NAME, connect, scalar, transaction
 from sidecar.state.opening import State
-from sidecar.state.spool import Spool
 
 _REASONS_SHOWN = 5  # for each topic
 

@@ -16,7 +16,7 @@ from sidecar.backends.pulsar.forwarder import _Plan
 from sidecar.config import Settings
 from sidecar.core import Caller, Messages, Receipt
 from sidecar.errors import Cause, Refused
-from sidecar.state.spool import Spool
+from sidecar.pipeline.spool import Spool
 from tests.cli.commands import run
 from tests.state.keyed import ScriptedBroker, post
 
@@ -99,7 +99,7 @@ async def test_records_for_a_topic_that_stays_missing_are_set_aside(start, folde
     async with opened(start, folder, broker, forwarder) as spool:
         await spool.drain(math.inf, patience=0)
         assert spool.count("waiting") == 2
-        monkeypatch.setattr("sidecar.state.forwarding.REFUSED_FOR_GOOD_SECONDS", 0)
+        monkeypatch.setattr("sidecar.pipeline.forwarding.REFUSED_FOR_GOOD_SECONDS", 0)
         await spool.drain(math.inf, patience=60)
     assert [each["cause"] for each in exported(folder)] == ["too_large", "outcome_unknown", "unknown_topic"]
 

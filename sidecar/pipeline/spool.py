@@ -18,10 +18,10 @@ from sidecar.backends import Backend
 from sidecar.core import Caller, Headers, Messages
 from sidecar.errors import Cause, Refused, SidecarError
 from sidecar.pipeline.capacity import Capacity
+from sidecar.pipeline.forwarding import Forwarding
 from sidecar.pipeline.observers import Observer
 from sidecar.state import parcels
 from sidecar.state.database import DISK_ERRORS, give_space_back, room_on_disk, scalar
-from sidecar.state.forwarding import Forwarding
 from sidecar.state.groups import Groups
 from sidecar.state.keys import Change, pack
 from sidecar.state.opening import State

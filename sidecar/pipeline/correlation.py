@@ -49,12 +49,13 @@ def fresh_headers(count: int) -> list[Headers]:
     return headers
 
 
-def derived_headers(seed: bytes, time_ms: int, start: int, count: int) -> list[Headers]:
-    """The same for the same arguments. `seed` is a hash, and `start` a place in the request."""
-    first = time_ms << 80 | int.from_bytes(seed) & _RANDOM_BITS | _VERSION_AND_VARIANT
+def derived_headers(seeds: list[tuple[int, bytes]], places: range) -> list[Headers]:
+    """For each seed, which is a time in milliseconds and a hash, the ids of those places in its request."""
+    firsts = [ms << 80 | int.from_bytes(hash) & _RANDOM_BITS | _VERSION_AND_VARIANT for ms, hash in seeds]
     return [
-        [(CORRELATION_HEADER, b2a_base64((first ^ index).to_bytes(16)).translate(_URL_SAFE, b"=\n"))]
-        for index in range(start, start + count)
+        [(CORRELATION_HEADER, b2a_base64((first ^ place).to_bytes(16)).translate(_URL_SAFE, b"=\n"))]
+        for first in firsts
+        for place in places
     ]
 
 

@@ -57,7 +57,7 @@ class Diversion:
 async def send_diverted(
     outcomes: list[Outcome],
     diversions: list[Diversion],
-    send: Callable[[list[Outcome], bool], Awaitable[None]],
+    send: Callable[[list[Outcome], bool], Awaitable[object]],
     *,
     together: bool,
     independent: bool,

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from sidecar import metrics
 from sidecar.core import Failure, Outcome, Receipt, Reply
 from sidecar.errors import Cause, Refused, SidecarError, Unavailable
-from sidecar.pipeline.correlation import add_ids, derived_headers
 from sidecar.pipeline.request import Claim, Request
 from sidecar.pipeline.unresolved import eventuals, resolve
 from sidecar.state.keys import NO_ENTRY, Entry, KeyStore, StoredReceipt, unpack_entry
@@ -61,12 +60,7 @@ class Idempotency:
             claim.replaces = (found,)
             if found and (reply := await self._replay(request, claim, found)):
                 return reply
-            entry, start = claim.entry, 0
-            for batch in request.batches:
-                if batch.needs_ids:
-                    add_ids(batch, derived_headers(key, entry.first_seen_ms, start, len(batch.values)))
-                start += len(batch.values)
-            request.claims = (claim,)
+            entry, request.claims = claim.entry, (claim,)
             earlier = [stored.receipt() for stored in entry.receipts] if entry.receipts else None
             try:
                 outcomes = await attempt(request, earlier)

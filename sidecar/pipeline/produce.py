@@ -12,7 +12,7 @@ from sidecar.errors import OUTAGES, RefusedRecord, SidecarError
 from sidecar.pipeline import singles
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity, Reservation
-from sidecar.pipeline.correlation import add_ids, fresh_headers
+from sidecar.pipeline.correlation import add_ids, derived_headers, fresh_headers
 from sidecar.pipeline.dead_letters import Diversion, send_diverted
 from sidecar.pipeline.encode import MAX_ERRORS, Encoder, Encoding
 from sidecar.pipeline.idempotency import Idempotency
@@ -199,7 +199,7 @@ class Pipeline:
 
     def _send(
         self, request: Request, deadline: float, outcomes: list[Outcome], must_wait: bool
-    ) -> Awaitable[None]:
+    ) -> Awaitable[object]:
         options, caller, sender = request.options, request.caller, self._sender
         if outcomes[0].receipt is not None:  # of an earlier attempt
             return sender.send_in_order(outcomes, caller, deadline)
@@ -226,7 +226,12 @@ class Pipeline:
         """Before any work is spent on records that there is no room for."""
         records = headers = size = 0
         for batch in request.batches:
-            if batch.needs_ids:
+            if batch.needs_ids and request.claims:  # it has one key, or one for each record
+                seeds = [(claim.entry.first_seen_ms, claim.key) for claim in request.claims]
+                add_ids(
+                    batch, derived_headers(seeds, range(records, records + len(batch.values) // len(seeds)))
+                )
+            elif batch.needs_ids:
                 add_ids(batch, fresh_headers(len(batch.values)))
             records += len(batch.values)
             headers += sum(map(len, batch.headers or ()))

@@ -156,8 +156,10 @@ class Spool:
         try:
             refusals = self._admit(self._database.connection(), deposits)
             taken = [deposit for deposit, refusal in zip(deposits, refusals, strict=True) if refusal is None]
-            with self._keys.committing({each.key.key: each.key.entry for each in taken if each.key}):
-                parcels.add(self._database.connection(), [one for each in taken for one in each.parcels])
+            self._keys.commit(
+                {each.key.key: each.key.entry for each in taken if each.key},
+                lambda db: parcels.add(db, [parcel for each in taken for parcel in each.parcels]),
+            )
         except DISK_ERRORS as error:
             if (
                 getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_FSYNC"

@@ -9,8 +9,8 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import msgspec
@@ -118,15 +118,17 @@ class LocalKeys:
         """For a key that must not be kept in memory alone."""
         return self._no_room(self._disk_full) if self._disk_full else None
 
-    @contextmanager
-    def committing(self, entries: dict[bytes, bytes]) -> Iterator[None]:
-        """Commits the entries together with what the block writes."""
+    def commit(
+        self, entries: dict[bytes, bytes], also: Callable[[sqlite3.Connection], None] | None = None
+    ) -> None:
+        """Together with what `also` writes."""
         db = self._connection()
         self._last_written = written = max(time.time_ns() // 1000, self._last_written + 1)
-        with transaction(db):
+        with transaction(db) if also else nullcontext():
             if entries:
                 db.execute("INSERT INTO key_journal VALUES (?, ?)", (written, pack(entries)))
-            yield
+            if also:
+                also(db)
         if self._filter:
             self._filter.add([hash_of(key) for key in entries if key not in self._unindexed])
         self._unindexed.update(dict.fromkeys(entries, written))
@@ -206,8 +208,7 @@ class LocalKeys:
                 return self._problem
             pending = list(({key: entry for key, (_, entry) in self._unwritten.items()} | entries).items())
             for start in range(0, len(pending), 256):  # a retry reads the whole of its row
-                with self.committing(dict(pending[start : start + 256])):
-                    pass
+                self.commit(dict(pending[start : start + 256]))
         except DISK_ERRORS as error:
             return f"the state folder cannot be written ({error})"
         return ""

@@ -111,6 +111,19 @@ async def test_a_504_resolves(serve, written):
     assert pipeline.capacity.memory == pipeline.capacity.requests == 0
 
 
+async def test_a_lone_record_has_its_id_whatever_it_travels_with(serve):
+    pipeline = serve(broker := ScriptedBroker(*[Unavailable("down")] * 3))
+    await asyncio.gather(*(post(pipeline, key, key) for key in "abc"))
+    await asyncio.gather(*(post(pipeline, key, key) for key in "ca"))
+    sent = [
+        (value, id)
+        for each in broker.given
+        for value, [(_, id)] in zip(each.values, each.headers, strict=True)
+    ]
+    assert len(sent) == 5
+    assert len(set(sent)) == len({id for _, id in sent}) == 3
+
+
 async def test_every_attempt_has_the_same_ids_and_sends_only_what_failed(serve):
     broker = ScriptedBroker(Unavailable("down"), Receipt([0, 0], [7, -1], {1: UNWRITTEN}))
     began = time.time_ns() // 10**6

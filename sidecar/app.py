@@ -66,7 +66,7 @@ async def running(backend: Backend, folder: SchemaFolder) -> AsyncIterator[tuple
         if settings.state:
             pipeline.spool = Spool(backend, state, pipeline.capacity, pipeline.observers.forwarded)
             parts.push_async_callback(pipeline.spool.close)
-            await pipeline.spool.refresh()
+            await pipeline.spool.start()
 
         listener = Listener(produce_routes(settings, pipeline, access), access, pipeline.capacity)
         parts.push_async_callback(listener.stop)

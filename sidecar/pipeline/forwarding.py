@@ -130,6 +130,8 @@ class Forwarding:
             await self._broker.require_topic(topic)
             self._reached(topic)
         except SidecarError as error:
+            if not error.cause.transient:
+                self._reached(topic)
             if not queue.gives_up_after(error):
                 raise
         async with self._turns:

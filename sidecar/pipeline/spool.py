@@ -56,7 +56,12 @@ class Spool:
         self._forwarding = Forwarding(
             self._database, self._broker, forwarder, capacity, observe, self._unreachable.discard
         )
-        self._upkeep = [tasks.repeat(0.25, self.refresh), tasks.repeat(1, self._give_space_back)]
+        self._upkeep = [
+            tasks.repeat(0.25, self._refresh),
+            tasks.repeat(1, self._give_space_back),
+            # Forwarding tells when a topic answers again, but only if it has records.
+            tasks.repeat(10, lambda: self._unreachable.intersection_update(self._waiting_topics())),
+        ]
         metrics.gauge("spool_records", "Spooled records that wait.", partial(self.count, "waiting"))
         metrics.gauge("spool_records_set_aside", "Records set aside.", partial(self.count, "set_aside"))
         metrics.gauge(
@@ -68,6 +73,10 @@ class Spool:
             "How long the oldest spooled record has waited.",
             lambda: max(0, time() - self._oldest / 1000) if self._oldest else 0,
         )
+
+    async def start(self) -> None:
+        await self._refresh()
+        self._unreachable |= self._waiting_topics()  # as they probably were, so no request waits to find out
 
     def count(self, place: str) -> int:
         return sum(total.count for total in self._totals if total.place == place)
@@ -104,10 +113,13 @@ class Spool:
         """Until it is empty, or all that is left is stuck and nothing has moved for `patience` seconds."""
         began = monotonic()
         while True:
-            await self.refresh()
-            topics = {total.topic for total in self._totals if total.place == "waiting"}
+            await self._refresh()
             idle = monotonic() - max(began, self._forwarding.forwarded_at)
-            if not topics or monotonic() >= deadline or (idle >= patience and self._forwarding.stuck):
+            if (
+                not self._waiting_topics()
+                or monotonic() >= deadline
+                or (idle >= patience and self._forwarding.stuck)
+            ):
                 return
             await asyncio.sleep(0.05)
 
@@ -115,7 +127,7 @@ class Spool:
         for task in self._upkeep:
             task.cancel()
         await self._forwarding.close()
-        await self.refresh()
+        await self._refresh()
         for total in self._totals:
             fields = {"topic": total.topic, "records": total.count, "folder": str(self._database.folder)}
             what = "are left in the spool" if total.place == "waiting" else "remain set aside in the spool"
@@ -131,20 +143,19 @@ class Spool:
                 raise
         except TimeoutError:
             pass
-        if len(self._unreachable) >= MAX_TOPICS:
-            self._unreachable.clear()
-        if topic is not None:
-            self._unreachable.add(topic)
+        self._unreachable.add(topic)
 
-    async def refresh(self) -> None:
+    def _waiting_topics(self) -> set[str]:
+        return {total.topic for total in self._totals if total.place == "waiting"}
+
+    async def _refresh(self) -> None:
         """Also finds what was there at the start, and what `sidecar spool retry` has put back."""
         with suppress(*DISK_ERRORS):  # accepting and forwarding report them
             self._totals, self._oldest = await self._database.query(
                 lambda db: (parcels.totals(db), parcels.oldest(db))
             )
-        for total in self._totals:
-            if total.place == "waiting":
-                self._forwarding.wake(total.topic)
+        for topic in self._waiting_topics():
+            self._forwarding.wake(topic)
 
     async def _give_space_back(self) -> None:
         with suppress(*DISK_ERRORS):

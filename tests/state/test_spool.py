@@ -97,6 +97,7 @@ def test_a_missing_topic_holds_up_no_other_and_refused_records_are_set_aside(ser
     sidecar = serve()
     wait_until(lambda: values(kafka, compacted) == ["a", "b"], "the good records")
     wait_until(lambda: "held up: there is no topic" in spool(folder).stdout, "the reason")
+    assert sidecar.post(f"/producers/{late}", texts("refused, now that Kafka answers")).status == 404
     kafka.create_topic(late)
     wait_until(lambda: values(kafka, late) == ["early"], "the late topic")
     assert spool(folder, "export", "--topic", late, "--delete").stdout == ""

@@ -87,7 +87,10 @@ async def test_with_no_descriptors_left_a_new_producer_is_unavailable(start, kaf
 
 
 async def test_deadlines_outlive_a_fault_in_housekeeping(start, kafka, monkeypatch):
-    broker, topic = await start(delivery_timeout=3, properties={"linger.ms": "60000"}), kafka.create_topic()
+    broker, topic = await start(delivery_timeout=3), kafka.create_topic()
+    broker._producers._properties["linger.ms"] = 60_000  # which would have stopped the start
+    for producer in broker._producers.open:
+        producer.retire()
     faults = metrics.background_failures[()]
     with monkeypatch.context() as patched:
         patched.setattr(broker._producers, "tick", None)

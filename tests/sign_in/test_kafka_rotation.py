@@ -5,7 +5,7 @@ import json
 import signal
 import time
 from base64 import b64encode
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from http.client import HTTPException
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from sidecar import secrets
 from sidecar.backends.kafka.broker import KafkaBroker
 from sidecar.backends.kafka.producers import MAX_PRODUCERS
 from sidecar.config import KafkaSettings
+from sidecar.core import Messages
 from tests.cli.commands import config_file, parse_line, start
 from tests.faults.callers import Callers, post, spell
 from tests.faults.ledger import KEY_SCHEMA, VALUE_SCHEMA
@@ -146,14 +147,40 @@ def test_a_registry_password(under_load, kafka, registry_proxy, tmp_path):
         assert sidecar.request("DELETE", "/admin/schema-cache").status < 300
 
 
-async def test_a_full_house_of_producers_is_replaced_within_the_bound(kafka, tmp_path):
-    file = tmp_path / "client.pem"
+@asynccontextmanager
+async def broker_with_certificate(kafka, file, properties=None):
     file.write_bytes(b"".join(kafka.certificate("busy")))
     kafka.admit("busy")
     settings = kafka.by_certificate(certificate=file, key=file) | {"servers": [kafka.mutual_servers]}
+    settings["properties"] |= properties or {}
     broker = KafkaBroker(msgspec.convert(settings, KafkaSettings))
     await broker.start()
     try:
+        yield broker
+    finally:
+        await broker.close()
+
+
+async def test_a_new_producer_does_not_overtake_the_old(kafka, tmp_path):
+    """One record lingers in the old producer, where two fill a batch and would leave at once."""
+    file, topic, queued = tmp_path / "client.pem", kafka.create_topic(), asyncio.Event()
+    async with broker_with_certificate(
+        kafka, file, {"linger.ms": "4000", "batch.num.messages": "2"}
+    ) as broker:
+        first = asyncio.create_task(broker.send(Messages(topic, [None], [b"1"]), queued.set))
+        await queued.wait()
+        old = broker._producers.open[:]
+        file.write_bytes(b"".join(kafka.certificate("busy")))
+        async with asyncio.timeout(60):
+            while not all(producer.retired for producer in old):
+                await asyncio.sleep(0.05)
+        await asyncio.gather(first, broker.send(Messages(topic, [None, None], [b"2", b"3"])))
+    assert [message.value() for message in kafka.read(topic)] == [b"1", b"2", b"3"]
+
+
+async def test_a_full_house_of_producers_is_replaced_within_the_bound(kafka, tmp_path):
+    file = tmp_path / "client.pem"
+    async with broker_with_certificate(kafka, file) as broker:
         producers = broker._producers
         outdated = [producers.add({}) for _ in range(MAX_PRODUCERS - 4 - len(producers.open))]
         file.write_bytes(b"".join(kafka.certificate("busy")))
@@ -164,8 +191,6 @@ async def test_a_full_house_of_producers_is_replaced_within_the_bound(kafka, tmp
                     outdated.remove(producer)
                     producers.add({})  # which raises at the bound
         assert secrets.ages()["kafka.properties.ssl.key.location"] <= time.time() - file.stat().st_mtime
-    finally:
-        await broker.close()
 
 
 def test_tail_goes_on_from_where_it_was_with_a_new_certificate(kafka, start_sidecar, tmp_path):

@@ -29,7 +29,8 @@ in_use: WeakSet[Credential] = WeakSet()
 
 def ages() -> dict[str, float]:
     """The seconds since each credential in use was renewed, by its setting."""
-    return {each.name: time() - each.issued_at for each in in_use if each.issued_at is not None}
+    newest_last = sorted((each.issued_at, each.name) for each in in_use if each.issued_at is not None)
+    return {name: time() - issued_at for issued_at, name in newest_last}
 
 
 class Issued:

@@ -96,7 +96,7 @@ async def test_the_region_comes_from_the_brokers_name(monkeypatch, host):
 def test_google_and_an_outage_of_its_issuer(kafka, start_sidecar, monkeypatch, tmp_path):
     kafka.admit(GOOGLE_ACCOUNT)
     with GoogleIssuer() as issuer:
-        issuer.expires_in = 8
+        issuer.expires_in = 6
         # Workload Identity Federation's kind of credentials, which name the issuer to ask.
         credentials = {"type": "external_account_authorized_user", "token_url": issuer.url}
         credentials |= dict.fromkeys(("client_id", "client_secret", "refresh_token"), "made-up")
@@ -159,7 +159,7 @@ def test_check_explains_each_failed_sign_in(kafka, issuer, tmp_path):
         "no AWS credentials were found": kafka.by_token(iam="msk", aws_region=AWS_REGION),
         "GOOGLE_APPLICATION_CREDENTIALS": kafka.by_token(iam="gcp"),
     }
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(4) as pool:
         answers = pool.map(lambda says: command(tmp_path / says, expected[says], "check"), expected)
     for says, (status, printed) in zip(expected, answers, strict=True):
         assert status == 1 and says in printed and "not-the-secret" not in printed, printed

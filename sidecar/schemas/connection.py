@@ -131,10 +131,17 @@ class Connection:
         )
 
     async def _send(
-        self, server: _Server, method: str, path: str, body: bytes | None, *, may_retry: bool = True
+        self,
+        server: _Server,
+        method: str,
+        path: str,
+        body: bytes | None,
+        retry_as: dict[str, str] | None = None,
     ) -> tuple[int, bytes]:
         """Tries once more if a failure turns out to follow a change of secret or certificate."""
-        credentials, tls = await self._sign_in.headers(server.url), self._tls.get()
+        may_retry = retry_as is None
+        credentials = await self._sign_in.headers(server.url) if retry_as is None else retry_as
+        tls = self._tls.get()
         if self._closed:  # a background check may come due while the sidecar stops
             raise Unavailable("the sidecar is stopping")
         self._session = session = self._session or open_session(self._timeout)
@@ -156,13 +163,14 @@ class Connection:
         else:
             metrics.registry_calls[str(status),] += 1
             self._pace(server, status, _seconds(response.headers.get("Retry-After", "")))
-            if not (
-                status in (401, 403)
-                and may_retry
-                and await self._sign_in.renew(server.url, credentials, status)
-            ):
+            if status in (200, 404):
+                self._sign_in.note_accepted(server.url, credentials)
+            if status not in (401, 403) or not may_retry:
                 return status, content
-        return await self._send(server, method, path, body, may_retry=False)
+            if (other := await self._sign_in.renew(server.url, credentials, status)) is None:
+                return status, content
+            credentials = other
+        return await self._send(server, method, path, body, credentials)
 
     def _pace(self, server: _Server, status: int, retry_after: float | None) -> None:
         now = monotonic()

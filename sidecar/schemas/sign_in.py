@@ -1,5 +1,6 @@
 """The headers that let the sidecar into the registry, and what to say when they do not."""
 
+import logging
 import re
 
 from yarl import URL
@@ -11,6 +12,8 @@ from sidecar.http_client import basic_authorization
 from sidecar.oauth import TokenSource
 from sidecar.secrets import secret
 
+log = logging.getLogger(__name__)
+
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.A)
 
 
@@ -21,6 +24,8 @@ class SignIn:
         self._token = secret(
             "registry.token", None if settings.token_file else settings.token, settings.token_file
         )
+        self._accepted: dict[URL, dict[str, str]] = {}
+        self._refused: dict[str, str] = {}
         self._oauth = None
         if settings.oauth != OAuthSettings():
             self._oauth = TokenSource("registry.oauth", settings.oauth, settings.timeout)
@@ -58,13 +63,23 @@ class SignIn:
             )
         return headers
 
-    async def renew(self, url: URL, rejected: dict[str, str], status: int) -> bool:
-        """Whether there is now something else to try, as just after a rotation."""
+    def note_accepted(self, url: URL, headers: dict[str, str]) -> None:
+        self._accepted[url] = headers
+
+    async def renew(self, url: URL, rejected: dict[str, str], status: int) -> dict[str, str] | None:
+        """Other headers to try: newer ones, or else the last that worked, as a file may be half written."""
         for each in (self._username, self._password, self._token, *self._headers.values()):
             each.refresh()
         if self._oauth and status == 401:  # a new token would have no more rights
             self._oauth.reject(rejected["Authorization"].removeprefix("Bearer "))
-        return await self.headers(url) != rejected
+        if (newest := await self.headers(url)) != rejected:
+            return newest
+        if status != 401 or self._accepted.get(url, rejected) == rejected:
+            return None
+        if rejected != self._refused:
+            log.warning("the registry does not accept the new credentials; those from before are tried")
+        self._refused = rejected
+        return self._accepted[url]
 
     def explain_refusal(self) -> tuple[str, str]:
         """The problem and its remedy."""

@@ -141,9 +141,11 @@ def test_a_registry_password(under_load, kafka, registry_proxy, tmp_path):
     with under_load({"servers": kafka.servers}, **settings) as (sidecar, served_after):
         file.write_text("")
         served_after("stays in use")
+        file.write_text("sec")
+        served_after("those from before are tried")
         file.write_text("second")
         require("second")
-        served_after("registry.password_file has changed")
+        served_after("registry.password_file has changed", 2)
         assert sidecar.request("DELETE", "/admin/schema-cache").status < 300
 
 

@@ -5,12 +5,15 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 import trustme
 
 from sidecar.backends.kafka.broker import KafkaBroker
 from sidecar.backends.kafka.cloud_tokens import MskTokens
+from sidecar.backends.kafka.forwarder import KafkaForwarder
 from sidecar.config import KafkaSettings
+from sidecar.core import Messages
 from sidecar.errors import ConfigError
 from tests.cli.commands import COMMAND, config_file
 from tests.services.process import HOST, free_port, wait_until
@@ -133,6 +136,26 @@ def test_oauth_from_an_issuer_that_is_down_at_first(kafka, start_sidecar, issuer
     issuer.status = 503  # which a producer that is opened now has no need of
     say(sidecar, topic, 1, "?atomic=true").checked()
     assert [message.value() for message in kafka.read(topic)] == [b"0", b"1"]
+
+
+async def test_the_spool_forwards_and_recovers_with_a_token(kafka, issuer):
+    kafka.admit("orders")
+    settings = msgspec.convert(oauth(kafka, issuer) | {"servers": [kafka.secure_servers]}, KafkaSettings)
+    broker, batches, notes = KafkaBroker(settings), [Messages(kafka.create_topic(), [None], [b"1"])], []
+    forwarder = KafkaForwarder(settings, broker.metadata, "id")
+
+    async def remember(note):
+        notes.append(note)
+
+    await broker.start()
+    try:
+        [sent] = await forwarder.send(batches, remember)
+        [recovered] = await forwarder.resume(batches, notes[0])
+    finally:
+        await forwarder.close()
+        await broker.close()
+    assert (sent.offsets, sent.failures) == (recovered.offsets, recovered.failures)
+    assert [message.offset() for message in kafka.read(batches[0].topic)] == sent.offsets
 
 
 def test_check_explains_each_failed_sign_in(kafka, issuer, tmp_path):

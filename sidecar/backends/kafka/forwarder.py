@@ -23,7 +23,7 @@ from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT, TopicMetadata
 from sidecar.backends.kafka.pending import Delivery
 from sidecar.backends.kafka.producer import Producer
 from sidecar.backends.kafka.producers import Producers
-from sidecar.backends.kafka.properties import connection_properties, producer_properties
+from sidecar.backends.kafka.properties import producer_properties
 from sidecar.backends.kafka.routing import Router
 from sidecar.backends.kafka.topic import Topic
 from sidecar.config import KafkaSettings
@@ -206,8 +206,7 @@ class KafkaForwarder:
     def _stored_number(self, group: str, topic: str) -> int:
         """Negative if there is none. A read_committed consumer is not answered until it is settled."""
         ours = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_committed"}
-        with closing(Consumer(connection_properties(self._settings) | ours)) as consumer:
-            consumer.poll(0)  # a sign-in may need its callback served
+        with closing(self._metadata.sign_in.open(Consumer, ours)) as consumer:
             [found] = consumer.committed([TopicPartition(topic, 0)], timeout=LOOKUP_TIMEOUT)
         if found.error:
             raise KafkaException(found.error)

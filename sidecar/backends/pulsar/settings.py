@@ -1,16 +1,14 @@
 """The sidecar's settings as they apply to Pulsar."""
 
 import re
-from pathlib import Path
 
 from sidecar.backends.pulsar.names import PulsarNames, parse_topic
 from sidecar.config import Settings, TopicSettings
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.config.topic_table import with_topic_table
-from sidecar.errors import ConfigError, Refused, Unavailable
+from sidecar.errors import ConfigError, Refused
 
 _SERVICE_URL = re.compile(r"pulsar(\+ssl)?://[^\s/@?#]+/?")
-_TOKEN = re.compile(r"[!-~]+")
 
 
 def for_pulsar(settings: Settings) -> Settings:
@@ -29,19 +27,6 @@ def for_pulsar(settings: Settings) -> Settings:
         if name.partition is not None:
             raise ConfigError(f"topics.{spelling}: partitions share their topic's settings; name the topic")
     return with_topic_table(settings, PulsarNames())
-
-
-def read_token(settings: PulsarSettings) -> str | None:
-    """A file is read each time, as it rotates."""
-    token = settings.token
-    if settings.token_file:
-        try:
-            token = Path(settings.token_file).read_text("utf-8-sig", errors="replace")
-        except OSError as error:
-            raise Unavailable(f"cannot read pulsar.token_file: {error.strerror}") from None
-    if token is not None and not _TOKEN.fullmatch(token := token.strip()):
-        raise Unavailable("pulsar.token or pulsar.token_file must hold the token alone, on one line")
-    return token
 
 
 def _refuse_other_services(settings: Settings) -> None:
@@ -73,10 +58,6 @@ def _check_connection(settings: PulsarSettings) -> None:
         raise ConfigError("pulsar.key_file needs pulsar.cert_file")
     if (settings.ca_file or settings.cert_file) and not settings.url.strip().startswith("pulsar+ssl"):
         raise ConfigError("pulsar.ca_file and pulsar.cert_file need a pulsar.url of pulsar+ssl://HOST:PORT")
-    try:
-        read_token(settings)
-    except Unavailable as error:
-        raise ConfigError(error.message) from None
 
 
 def _check_topic(settings: TopicSettings, path: str) -> None:

@@ -3,6 +3,7 @@
 import io
 import json
 from decimal import Decimal
+from functools import cache
 
 import fastavro
 import pytest
@@ -40,9 +41,12 @@ PROTO = Schema(
 )
 
 
+compiled = cache(Checked)
+
+
 def check(schema, payload, max_elements=1000, **rules):
     schema = schema if isinstance(schema, Schema) else Schema(Format.AVRO, json.dumps(schema))
-    return Checked(schema, Rules(**rules), max_elements).encode([Raw(payload)], b"\0")[0]
+    return compiled(schema, Rules(**rules), max_elements).encode([Raw(payload)], b"\0")[0]
 
 
 def avro_payload():
@@ -62,6 +66,7 @@ def read_avro(payload):
     return not stream.read()
 
 
+@cache
 def message_class():
     return GetMessageClass(messages_of(PROTO).named(None)[0])
 

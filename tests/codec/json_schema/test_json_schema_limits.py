@@ -117,7 +117,7 @@ def test_many_resources_may_refer_to_each_other():
 
 
 def test_slow_patterns_are_cut_short():
-    assert "over 0.2 s of CPU" in refusal(codec_of({"pattern": r"^(a+)+(?=b)\1$"}), json.dumps("a" * 60))
+    assert "over 0.2 s of CPU" in refusal(codec_of({"pattern": r"^(a|aa)+\1\1(?=b)"}), json.dumps("a" * 80))
     unanchored = codec_of({"pattern": r"(?=.*\d)[a-z]"})
     assert fits(unanchored, '"a1"')
     assert "a string that matches" in refusal(unanchored, '"a"')

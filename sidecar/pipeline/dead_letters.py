@@ -22,7 +22,7 @@ class Diversion:
         outcome.dead_letters = {i: DeadLetter(topic, _reason(errors[i])) for i in self._dead}
         letters = Messages(
             topic,
-            [None if batch.keys[index] == NULL else bytes(batch.keys[index]) for index in self._dead],
+            [_key(batch, index) for index in self._dead],
             [bytes(batch.values[index]) for index in self._dead],  # never null, which would delete its key
             headers=[_headers(batch, index, errors[index]) for index in self._dead],
         )
@@ -91,6 +91,11 @@ def _fail(outcomes: list[Outcome], failure: Failure) -> None:
     for outcome in outcomes:
         outcome.receipt = outcome.receipt or Receipt.failed(len(outcome.messages.values), failure)
         outcome.stage = Stage.WRITTEN
+
+
+def _key(batch: Batch, index: int) -> bytes | None:
+    key = batch.keys[index]
+    return None if key is NULL or (key == NULL and not batch.key_ref.raw) else bytes(key)
 
 
 def _reason(error: SidecarError) -> str:

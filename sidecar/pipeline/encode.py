@@ -26,6 +26,7 @@ SLICE_BYTES = 64 * 1024
 MAX_ERRORS = 20  # that one refusal lists
 _PARSED_BYTES = {b"{": 240, b"[": 100, b",": 70}  # what the element that each begins may take, once parsed
 _COUNTED_BYTES = 128 * 1024  # the elements of a smaller item fit in what the process keeps spare
+_LONG_BYTES = 512 * 1024  # a larger item may hold the loop for tens of milliseconds
 _CONTENT_TYPES = {
     Format.AVRO: b"application/avro",
     Format.PROTOBUF: b"application/protobuf",
@@ -147,6 +148,8 @@ class Encoder:
             if spent[topic] > SLICE_SECONDS:
                 await self._slices.give_way(topic)
             end = start + stride if batch.size <= SLICE_BYTES else _end_of_slice(items, start, stride)
+            if len(items[start]) > _LONG_BYTES:
+                await self._slices.before_long_step()
             began = monotonic()
             try:
                 if len(items[start]) > _COUNTED_BYTES:

@@ -1,7 +1,7 @@
 # docker build -t sidecar .
 # docker build -t sidecar --build-arg EXTRAS=pulsar .
 
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 ARG EXTRAS=""
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
@@ -11,7 +11,7 @@ RUN python -m venv /opt/sidecar \
         ".[gcp,msk,otel,redis${EXTRAS:+,$EXTRAS}]" \
     && /opt/sidecar/bin/pip uninstall --yes pip
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY --from=build /opt/sidecar /opt/sidecar
 ENV PATH=/opt/sidecar/bin:$PATH
 # Proves the install, and leaves the standard library's bytecode, which a read-only root could not write.

@@ -51,6 +51,7 @@ _TYPE_NAMES = {
 }
 SURVEYED_BYTES = 256 * 1024  # whatever a smaller body holds fits in what the process keeps spare
 PARSED_HEADER_BYTES = 230
+_UNSURVEYED_COMMAS = 100_000
 _CHECKED_PIECE_BYTES = 256 * 1024
 
 
@@ -95,6 +96,11 @@ class EnvelopeReader(Generic[T]):
 
     def _survey(self, body: bytes, require_memory: Callable[[int], None]) -> None:
         """Stops at a limit, where decoding would first build millions of empty records or headers."""
+        # Each of those needs a comma, and counting commas costs far less than what follows.
+        if (most := body.count(b",")) <= _UNSURVEYED_COMMAS:
+            with suppress(Refused):
+                require_memory(most * PARSED_HEADER_BYTES)
+                return
         may_have_headers = b'"headers"' in body or b"\\u006" in body or b"\\u007" in body  # or in escapes
         if not may_have_headers and body.count(b"{") <= 10 * self.max_records:
             return

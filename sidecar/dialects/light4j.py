@@ -1,11 +1,12 @@
 """light-4j's ProduceRequest, alone at /producers/<topic> or several at /producers."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from sidecar.core import (
     ABSENT,
@@ -189,31 +190,27 @@ def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
     records = request.records
     keys: list[Raw] = []
     values: list[Raw] = []
-    batch = Batch(
-        topic,
-        _ref(
-            "keyFormat",
-            request.key_format,
-            request.key_schema_subject,
-            request.key_schema_id,
-            request.key_schema_version,
-            request.key_schema,
-            request.key_message,
-        ),
-        _ref(
-            "valueFormat",
-            request.value_format,
-            request.value_schema_subject,
-            request.value_schema_id,
-            request.value_schema_version,
-            request.value_schema,
-            request.value_message,
-        ),
-        keys,
-        values,
-        size,
-        needs_ids=True,
+    key_ref = _ref(
+        "keyFormat",
+        request.key_format,
+        request.key_schema_subject,
+        request.key_schema_id,
+        request.key_schema_version,
+        request.key_message,
     )
+    value_ref = _ref(
+        "valueFormat",
+        request.value_format,
+        request.value_schema_subject,
+        request.value_schema_id,
+        request.value_schema_version,
+        request.value_message,
+    )
+    if request.key_schema is not NULL:
+        key_ref = replace(key_ref, text=read_schema_text(request.key_schema))
+    if request.value_schema is not NULL:
+        value_ref = replace(value_ref, text=read_schema_text(request.value_schema))
+    batch = Batch(topic, key_ref, value_ref, keys, values, size, needs_ids=True)
     placed = stamped = False
     for record in records:
         if record.correlation_id is not None or record.traceability_id is not None or record.headers:
@@ -234,23 +231,17 @@ def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
     return batch
 
 
+@lru_cache(256)  # an equal reference that is the same object is also quicker to look up
 def _ref(
     field: str,
     format: str | int | None,
     subject: str | None,
     id: int | None,
     version: int | str | None,
-    text: Raw,
     message: str | None,
 ) -> SchemaRef:
-    return SchemaRef(
-        None if format is None else read_format(format, field),
-        subject,
-        id,
-        version if isinstance(version, int) and version >= 0 else None,
-        None if text is NULL else read_schema_text(text),
-        message,
-    )
+    number = version if isinstance(version, int) and version >= 0 else None
+    return SchemaRef(read_format(format, field), subject, id, number, message=message)
 
 
 def _headers(record: Record, index: int) -> Headers:

@@ -34,7 +34,10 @@ def dead_letters(outcome: Outcome) -> list[dict[str, object]]:
 def status_of(outcomes: list[Outcome]) -> int:
     if outcomes[0].stage is Stage.ACCEPTED:
         return 202
-    return combined_status([outcome.receipt for outcome in outcomes if outcome.receipt])
+    for outcome in outcomes:
+        if outcome.receipt is not None and outcome.receipt.failures:
+            return combined_status([outcome.receipt for outcome in outcomes if outcome.receipt])
+    return 200
 
 
 def error_code(failure: Failure) -> int:

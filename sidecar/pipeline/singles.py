@@ -21,6 +21,7 @@ _Deliver = Callable[[Batch, Caller, list[Claim]], Awaitable[Outcome]]
 class Singles:
     def __init__(self, deliver: _Deliver, max_together: int) -> None:
         """`deliver` takes records that stand or fall alone."""
+        self._loop = asyncio.get_running_loop()
         self._deliver = deliver
         self._max_together = max_together
         self._gathering: dict[Hashable, _Waiting] = {}
@@ -47,7 +48,7 @@ class Singles:
             if not starts or monotonic() - next(iter(starts.values())) < STALLED_SECONDS:
                 self._gathering[kind] = waiting
             spawn(self._run(kind, waiting, caller))
-        answer: asyncio.Future[list[Outcome]] = asyncio.Future()
+        answer: asyncio.Future[list[Outcome]] = asyncio.Future(loop=self._loop)
         waiting.append((batch, answer, claims))
         return answer
 

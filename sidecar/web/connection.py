@@ -17,6 +17,7 @@ LINGER = 10.0  # seconds for a caller to finish sending
 
 _NO_ROOM = "too much input is waiting to be read (limits.max_memory_bytes)"
 _AGAIN = "nothing was written, so try again shortly"
+_parse = web.RequestHandler.data_received  # `super()` is slow before Python 3.12
 
 
 class Connection(web.RequestHandler):
@@ -51,7 +52,7 @@ class Connection(web.RequestHandler):
             except Refused:
                 self._end(Refused(_NO_ROOM, Cause.BUSY, remedy=_AGAIN), self._turn_away)
                 return
-        super().data_received(data)
+        _parse(self, data)
         if self._messages:
             self._newest_body = self._messages[-1][1]
 

@@ -20,21 +20,23 @@ class WholeResponse(web.StreamResponse):
         self._extra_headers = headers
 
     async def prepare(self, request: web.BaseRequest) -> None:
-        reply = self._reply
+        reply, headers, protocol = self._reply, self._extra_headers, request.protocol
         self.keep_alive = request.keep_alive
         head = _head(reply.status, reply.content_type if reply.body else None, int(time()))
         if reply.status != 204:
             head += b"Content-Length: %d\r\n" % len(reply.body)
-        if "Connection" in self._extra_headers:
+        if "Connection" in headers:
             self.keep_alive = True  # the connection closes itself, once the caller has stopped sending
         elif not self.keep_alive:
             head += b"Connection: close\r\n"
         elif request.version != HttpVersion11:
             head += b"Connection: keep-alive\r\n"
-        for name, value in self._extra_headers.items():
-            head += f"{name}: {value}\r\n".encode()
-        await request.writer.write(b"".join((head, b"\r\n", b"" if request.method == "HEAD" else reply.body)))
-        if request.protocol.writing_paused:
+        for name in headers:
+            head += f"{name}: {headers[name]}\r\n".encode()
+        if protocol.transport is None or protocol.transport.is_closing():
+            raise ConnectionResetError
+        protocol.transport.write(b"".join((head, b"\r\n", b"" if request.method == "HEAD" else reply.body)))
+        if protocol.writing_paused:
             await request.writer.drain()
 
     async def write_eof(self, data: bytes = b"") -> None:

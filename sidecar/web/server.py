@@ -1,9 +1,11 @@
 """A listener: routes each request, and turns its reply or error into HTTP."""
 
+import asyncio
 import logging
 import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from time import perf_counter
 from typing import cast
 
@@ -40,7 +42,9 @@ class Listener:
         self._capacity = capacity
         self._acceptor: Acceptor | None = None
         self._opened = ExitStack()
-        self._server = web.Server(self._handle)
+        self._server = web.Server(
+            self._handle, request_factory=partial(web.BaseRequest, loop=asyncio.get_running_loop())
+        )
 
     def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:
         listening = tcp_socket(host, port)

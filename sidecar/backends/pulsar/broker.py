@@ -51,13 +51,13 @@ class PulsarBroker:
         await self.find_topic(parse_topic(name))
 
     async def check(self, messages: Messages) -> None:
-        topic, _ = await self._prepare(messages, self._deadline())
+        topic, _ = await self.prepare(messages, self._deadline())
         if (schema := messages.value_schema) and schema.version is None:  # a dry run of new text
             await self.schemas.rehearse(topic.name, schema)
 
     async def send(self, messages: Messages, queued: Callable[[], None] | None = None) -> Receipt:
         deadline = self._deadline()
-        topic, groups = await self._prepare(messages, deadline)
+        topic, groups = await self.prepare(messages, deadline)
         schema = messages.value_schema
         topic.turn += 1
         if schema is None and all(value is None for value in messages.values):
@@ -118,12 +118,12 @@ class PulsarBroker:
         """Has the broker judge the topic, our role and the schema, which it registers if that is new."""
         topic, partition = await self.find_topic(name, afresh=True), name.partition or 0
         judged = await self.metadata.require_deduplication(topic, partition)
-        close_quietly(await self._open_judged(topic, partition, schema, judged))
+        close_quietly(await self.open_judged(topic, partition, schema, judged))
 
     def _deadline(self) -> float:
         return monotonic() + self._settings.delivery_timeout
 
-    async def _prepare(self, messages: Messages, deadline: float) -> tuple[Topic, list[RecordGroup]]:
+    async def prepare(self, messages: Messages, deadline: float) -> tuple[Topic, list[RecordGroup]]:
         name = parse_topic(messages.topic)
         topic = await self.find_topic(name, deadline)
         if name.partition is not None:
@@ -141,16 +141,16 @@ class PulsarBroker:
 
     async def _open_producer(self, topic: Topic, partition: int, schema: Schema | None) -> Any:
         name = topic.partition_name(partition)
-        confirm = partial(self._confirm, topic.name, partition, schema)
+        confirm = partial(self.confirm, topic.name, partition, schema)
         current, judged = await self._confirmations.run((topic.name.full, schema), confirm)
         if partition >= current.partitions or name != current.partition_name(partition):
             raise Unavailable("the topic was replaced", remedy="send the request again")
         # The broker remembers only so many names, so a producer that is opened again takes its old one.
-        return await self._open_judged(
+        return await self.open_judged(
             topic, partition, schema, judged, f"{self._name}-{hash(schema) % 2**32:x}"
         )
 
-    async def _open_judged(
+    async def open_judged(
         self, topic: Topic, partition: int, schema: Schema | None, judged: bool, name: str = ""
     ) -> Any:
         """Unless `judged`, deduplication is looked at once the producer has made the partition."""
@@ -165,7 +165,7 @@ class PulsarBroker:
             raise
         return producer
 
-    async def _confirm(self, name: TopicName, partition: int, schema: Schema | None) -> tuple[Topic, bool]:
+    async def confirm(self, name: TopicName, partition: int, schema: Schema | None) -> tuple[Topic, bool]:
         """Connecting a producer would bring back a topic or a schema that has been deleted."""
         topic = await self.metadata.find_afresh(name)
         if schema and schema != await self.schemas.fetch(

@@ -71,7 +71,7 @@ class PulsarForwarder:
         self, batches: list[Messages], remember: Callable[[bytes], Awaitable[None]]
     ) -> list[Receipt]:
         [messages] = batches
-        topic, groups = await self._broker._prepare(messages, self._deadline())
+        topic, groups = await self._broker.prepare(messages, self._deadline())
         topic.turn += 1
         producers = await self._connect(topic, messages, {group.partition for group in groups})
         try:
@@ -123,11 +123,11 @@ class PulsarForwarder:
         self._ticking = self._ticking or tasks.repeat(TICK_INTERVAL, self._close_idle)
         try:
             if missing := partitions - producers.handles.keys():
-                current, judged = await within(deadline, broker._confirm(topic.name, min(missing), schema))
+                current, judged = await within(deadline, broker.confirm(topic.name, min(missing), schema))
                 if max(missing) >= current.partitions:
                     raise Unavailable("the topic was replaced")
                 for at in missing:
-                    producers.handles[at] = await broker._open_judged(current, at, schema, judged, self._name)
+                    producers.handles[at] = await broker.open_judged(current, at, schema, judged, self._name)
         except BaseException:
             producers.idle_since = monotonic()
             raise

@@ -164,6 +164,7 @@ idempotency:                         # see docs/delivery.md
   max_bytes: 16777216                # of memory
   max_disk_bytes: 2147483648         # of disk: about 7 million one-record answers
   # redis_url: redis://redis:6379/0  # shares keys among replicas; needs the `redis` extra
+  # redis_password_file:             # followed as it changes
 
 spool:
   max_bytes: 4294967296

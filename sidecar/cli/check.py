@@ -21,6 +21,7 @@ from sidecar.schemas.subjects import SubjectDenied
 from sidecar.serializers import folder_check
 from sidecar.serializers.compiled import folder_meanings
 from sidecar.serializers.writers import Writers
+from sidecar.state.opening import State
 from sidecar.web.access import Access
 from sidecar.web.tls import server_tls
 
@@ -78,6 +79,7 @@ class Checks:
         for dead_letter in dict.fromkeys(own.dead_letter for own in entries):
             if dead_letter is not None and dead_letter not in topics:
                 await self._topic(reached, dead_letter)
+        await self._key_store()
         if settings.audit.target == "topic":
             await self._topic(reached, settings.audit.topic)
 
@@ -104,6 +106,14 @@ class Checks:
         with self._trying("tls"):
             if server_tls(settings.tls):
                 self._say("ok", "tls", "the certificate and its key load")
+
+    async def _key_store(self) -> None:
+        with self._trying("state"):
+            state = State(self._settings)
+            self._opened.push_async_callback(state.close)
+            if state.keys.shared:  # a folder is not opened, as its sidecar may be running
+                await state.keys.find(bytes(16))
+                self._say("ok", "state", "Redis answers")
 
     async def _broker(self, backend: Backend) -> bool:
         with self._trying("broker"):

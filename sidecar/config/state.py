@@ -10,6 +10,7 @@ class IdempotencySettings(Section, frozen=True):
     max_bytes: Count = 16 * MIB
     max_disk_bytes: Count = 2048 * MIB
     redis_url: str | None = None
+    redis_password_file: str | None = None
 
 
 class SpoolSettings(Section, frozen=True):

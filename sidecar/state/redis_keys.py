@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable
 from contextlib import suppress
 
-from sidecar import tasks
+from sidecar import secrets, tasks
 from sidecar.config import IdempotencySettings
 from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable
 from sidecar.state.groups import Groups
@@ -16,6 +16,7 @@ try:
     from redis.asyncio import Redis
     from redis.asyncio.retry import Retry
     from redis.backoff import NoBackoff
+    from redis.credentials import CredentialProvider
 except ModuleNotFoundError:
     raise ConfigError(
         "idempotency.redis_url needs the redis package, which the sidecar's `redis` extra brings: "
@@ -41,6 +42,15 @@ return 0
 _Command = tuple[str | bytes | int, ...]
 
 
+class _FollowedPassword(CredentialProvider):
+    def __init__(self, user: str | None, password: secrets.Followed[str]) -> None:
+        self._user, self._password = user or "default", password
+
+    async def get_credentials_async(self) -> tuple[str, str]:
+        self._password.refresh()
+        return self._user, self._password.get()
+
+
 class RedisKeys:
     shared = True
 
@@ -52,6 +62,11 @@ class RedisKeys:
             raise ConfigError(
                 "idempotency.redis_url must be redis://[USER:PASSWORD@]HOST:PORT[/DB], rediss://... or unix://..."
             ) from None
+        if file := settings.redis_password_file:
+            options = self._redis.connection_pool.connection_kwargs
+            in_url, setting = options.pop("password", None), "idempotency.redis_password_file"
+            password = secrets.secret("a password in idempotency.redis_url", in_url, file, setting).required()
+            options["credential_provider"] = _FollowedPassword(options.pop("username", None), password)
         self._prefix = f"sidecar:1:{service_id}:"
         self._max_age_ms = max(1, int(settings.max_age * 1000))
         self._commands = Groups[_Command, bytes | int | None](self._execute)

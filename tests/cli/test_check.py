@@ -1,7 +1,7 @@
 import socket
 
 from tests.cli.commands import as_user, config_file, record_schema, run
-from tests.services.process import HOST
+from tests.services.process import HOST, free_port
 
 TALLY = record_schema("Tally", count="int")
 
@@ -33,6 +33,13 @@ def test_a_sound_set_up_passes_without_writing_or_binding(kafka, registry, tmp_p
     assert lines[f"topic {bare} value"].startswith("warn") and "value_format" in lines[f"topic {bare} value"]
     assert lines["topic not-yet"].startswith("warn does not exist")
     assert kafka.read(topic) == []
+
+
+def test_a_spool_with_no_folder_and_a_redis_that_is_away(kafka, tmp_path):
+    away = {"idempotency": {"redis_url": f"redis://{HOST}:{free_port()}"}}
+    for config, says in (({"topic_defaults": {"spool": True}}, "--state DIR"), (away, "redis_url")):
+        status, lines = check("--config", config_file(tmp_path, config | {"kafka": kafka.servers}))
+        assert status == 1 and lines["state"].startswith("FAIL") and says in lines["state"]
 
 
 def test_each_topic_says_what_to_fix(kafka, registry, tmp_path):

@@ -6,10 +6,12 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from redis import Redis as Client
 
 from sidecar.config import IdempotencySettings
 from sidecar.core import Receipt
 from sidecar.errors import Cause, ConfigError, Refused
+from tests.services.redis import Redis
 from tests.state.keyed import ScriptedBroker, post
 
 
@@ -122,6 +124,24 @@ async def test_replicas_that_race_send_once(start, redis):
         first, *others = await asyncio.gather(*(post(replica, key, key) for replica in replicas))
         assert first.status == 200 and others == [first] * 2
     assert len(broker.given) == 10
+
+
+async def test_a_redis_password_follows_its_file(start, tmp_path):
+    file = tmp_path / "password"
+    with Redis() as redis, Client.from_url(redis.url) as admin:
+        admin.ping()  # a connection that is open stays signed in
+        settings = IdempotencySettings(redis_url=redis.url, redis_password_file=str(file))
+        file.write_text("first\n")
+        pipeline = start(ScriptedBroker(), idempotency=settings)
+        for password in ("first", "second"):
+            file.write_text(password)
+            admin.config_set("requirepass", password)
+            admin.client_kill_filter(_type="normal")
+            assert (await post(pipeline, password, "x")).status == 200
+        admin.config_set("requirepass", "third")
+        admin.client_kill_filter(_type="normal")
+        refusal = await post(pipeline, "third", "x")
+        assert refusal.status == 503 and b"second" not in refusal.body
 
 
 async def test_while_redis_is_away_only_keyed_requests_fail(start, redis):

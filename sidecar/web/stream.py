@@ -155,7 +155,8 @@ class Stream:
                 except Refused as error:
                     # A stream slows down where a request would be refused.
                     waits = isinstance(error, OverRate) or may_wait_for_room(error, capacity, started)
-                    if not waits or capacity.draining or not self._http.transport:
+                    hung_up = not self._http.transport or self._http.content.exception()
+                    if not waits or capacity.draining or hung_up:
                         reply = told.of_refused_group(error)
                         errors += [error.with_traceback(None)] * (len(items) - len(errors))
                         break

@@ -68,7 +68,7 @@ class Load:
             self.tally.fail("timeout" if isinstance(error, TimeoutError) else "no answer", explain(error))
         else:
             # light-4j's own sidecar answers 200 for records that failed.
-            if reply.status == 200 and b'"errorCode"' not in answer:
+            if reply.status in (200, 202) and b'"errorCode"' not in answer:
                 now = self.elapsed
                 self.tally.succeed(now, now - due)
             else:

@@ -26,7 +26,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 async def describe_topic(settings: Settings, pipeline: Pipeline, topic: str) -> Reply:
-    await pipeline.broker.require_topic(topic)
+    await pipeline.require_topic(topic)
     schemas = await topic_schemas(settings, pipeline.cache, topic)
     answer: dict[str, Any] = {"topic": topic} | {
         side: schema and _shown(schema) for side, schema in schemas.items()

@@ -131,7 +131,7 @@ def test_the_spool(rig, start_sidecar, tmp_path):
     random = Random(2)
     with Retriers([serve()], [rig.topic(), rig.topic()], atomic=rig.atomic) as callers:
         callers.wait_for(202, 100)
-        wait_until(lambda: metric(callers.sidecars[0], "sidecar_records_total"), "forwarding")
+        wait_until(lambda: metric(callers.sidecars[0], "sidecar_spool_forwarded_total"), "forwarding")
         with rig.losing_answers():
             callers.wait_for(202, 20)
             callers.sidecars[0].kill()
@@ -143,7 +143,9 @@ def test_the_spool(rig, start_sidecar, tmp_path):
         with rig.outage():
             kill_and_start()  # from cold
             assert metric(callers.sidecars[0], "sidecar_spool_oldest_record_seconds") > 0
-        wait_until(lambda: metric(callers.sidecars[0], "sidecar_records_total"), "forwarding", seconds=120)
+        wait_until(
+            lambda: metric(callers.sidecars[0], "sidecar_spool_forwarded_total"), "forwarding", seconds=120
+        )
         for _ in range(2):
             kill_and_start()
     wait_until_drained(callers.sidecars[0], tmp_path)
@@ -158,7 +160,7 @@ def test_a_kill_while_committing(on_kafka, kafka, start_sidecar, tmp_path, fate)
 
     topic, sidecar, admin = on_kafka.topic(partitions=1), serve(), kafka.admin()
     assert sidecar.post(f"/producers/{topic}", texts("before")).status == 202
-    wait_until(lambda: metric(sidecar, "sidecar_records_total"), "forwarding")
+    wait_until(lambda: metric(sidecar, "sidecar_spool_forwarded_total"), "forwarding")
     kafka.relay.lose(END_TRANSACTION, request_too=fate == "not committed")
     assert sidecar.post(f"/producers/{topic}", texts("a", "b")).status == 202
     assert kafka.relay.triggered.wait(60)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -45,7 +44,7 @@ class PrivateCopy:
     """For a library that takes only a path, and must not read a file that is being replaced."""
 
     def __init__(self, content: bytes) -> None:
-        if sys.platform == "linux":  # where a key need not touch a disk
+        if hasattr(os, "memfd_create"):  # most builds for Linux, where a key then need not touch a disk
             self._descriptor = os.memfd_create("secret")
             self.path = f"/proc/self/fd/{self._descriptor}"
             finalize(self, os.close, self._descriptor)

@@ -203,4 +203,5 @@ async def test_messages_are_left_as_they_were(pulsar, open_broker):
 async def test_a_callback_that_fails_is_reported(caplog):
     before = metrics.background_failures[()]
     await asyncio.to_thread(on_loop(lambda: 1 / 0))
+    await asyncio.sleep(0)  # the thread may finish before the loop has had a turn
     assert (metrics.background_failures[()], "ZeroDivisionError" in caplog.text) == (before + 1, True)

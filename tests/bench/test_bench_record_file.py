@@ -57,7 +57,7 @@ def test_bare_values_are_never_taken_for_records_or_requests(tmp_path):
         ('[\n{"value": 1},\n]', "trailing comma"),
         ('{"value": 1}\n{"count": 2}\n', "line 2 is not a record.*add --values"),
         ('{"value": "é"}'.encode("latin-1"), "save it as UTF-8"),
-        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param("[" * 500_000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_reason(tmp_path, content, reason):

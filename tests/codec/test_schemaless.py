@@ -33,7 +33,7 @@ def test_null_is_absent_and_empty_is_not(format, side):
 @pytest.mark.parametrize(("format", "side"), [*CODECS, (None, "key")])
 def test_absurd_nesting_is_refused_with_its_index(format, side):
     with pytest.raises(InvalidValue, match="nested too deeply") as refusal:
-        encode(format, side, '"QQ=="', "[" * 5000 + "]" * 5000)
+        encode(format, side, '"QQ=="', "[" * 500_000 + "]" * 500_000)
     assert refusal.value.index == 1
 
 

@@ -133,7 +133,9 @@ GOOD = '{"value":{"count":1}}'
         ('{"records":[{"value":{"count":1},"headers":{"avro.schema.value":""}}]}', "ERR11004", "reserved"),
         ('{"records":[' + GOOD, "ERR10015", "ends too soon"),
         ('{"records":[' + GOOD + "]}{}", "ERR10015", "trailing"),
-        ('{"records":[{"value":' + "[" * 5000 + "]" * 5000 + "}]}", "ERR10015", "nested"),
+        pytest.param(
+            '{"records":[{"value":' + "[" * 500_000 + "]" * 500_000 + "}]}", "ERR10015", "nested", id="deep"
+        ),
         (b'{"records":[{"key":"\xe9","value":{"count":1}}]}', "ERR10015", "UTF-8"),
         (('{"records":[' + GOOD + "]}").encode("utf-16"), "ERR10015", "UTF-8"),
         ("", "ERR10015", "empty"),

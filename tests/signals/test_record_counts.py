@@ -82,9 +82,9 @@ def test_records_that_a_stream_has_read_when_it_is_ended(start_sidecar, kafka):
     with OpenStream(sidecar, topic) as stream:
         stream.send(*[text_record("a")] * 7)  # the second pair waits, and the rest behind it
         assert codes([stream.report(), stream.report()]) == [200] * 2
-    wait_until(lambda: logged(sidecar, message="a stream was ended"), "the end of the stream", seconds=20)
+    wait_until(lambda: sum(counted(sidecar, topic).values()) >= 7, "the end of the stream", seconds=20)
     counts = counted(sidecar, topic)
-    assert (counts["written"], sum(counts.values())) == (2, 7)
+    assert (counts["written"], sum(counts.values())) == (2, 7) and logged(sidecar, topic=topic)
 
 
 def test_async_records_are_counted_once_they_are_written(sidecar, kafka):

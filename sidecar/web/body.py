@@ -14,8 +14,6 @@ from sidecar.errors import Cause, Refused, quote
 from sidecar.pipeline.capacity import Reservation
 from sidecar.web.connection import Connection
 
-UPLOADS = object()  # stands for the topic, in a caller's share of memory, until its body has arrived
-
 _PIECE_BYTES = 256 * 1024
 _RESERVED_FOR = 1.0  # seconds; after that a slow sender holds room only for what it has sent
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
@@ -36,7 +34,7 @@ async def read_body(
     # Reserving the whole at once keeps large requests from each holding a part and all being refused.
     expected = request.content_length or 0
     _check_size(expected, limits)
-    reservation.assign(caller.name, UPLOADS)
+    reservation.assign(caller.name, request.path)  # which stands for the topics until the body names them
     reservation.grow(expected)
     cast(Connection, request.protocol).claim(expected)
     pieces, size = [], 0

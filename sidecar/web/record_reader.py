@@ -12,7 +12,7 @@ from sidecar.dialects.concatenated import Splitter
 from sidecar.dialects.confluent_v3 import Item, oversized, read_records
 from sidecar.errors import Cause, Refused, SidecarError
 from sidecar.pipeline.capacity import Capacity, Reservation
-from sidecar.web.body import UPLOADS, body_pieces
+from sidecar.web.body import body_pieces
 
 _RETRY_AFTER = 0.01  # seconds between tries for room
 _STALEMATE = 2.0
@@ -39,7 +39,7 @@ class RecordReader:
         self._limits = limits
         self._capacity = capacity
         self._held = Reservation(capacity)  # for a record that spans several pieces
-        self._held.assign(caller.name, UPLOADS)
+        self._held.assign(caller.name, request.path)
 
     @property
     def midway(self) -> bool:

@@ -124,6 +124,19 @@ def test_stalled_uploads_and_headers_do_not_starve_a_small_request(start_sidecar
     wait_until(lambda: metric(sidecar, "sidecar_memory_charged_bytes") < 90 << 20, "the memory to come back")
 
 
+def test_uploads_that_use_up_one_topics_share_leave_anothers(start_sidecar, kafka):
+    topic, sidecar = kafka.create_topic(), start_sidecar("--kafka", kafka.servers)
+    with ExitStack() as held:
+        for size in [4 << 20] * 8 + [1 << 20] * 4 + [100_000] * 12:
+            with suppress(OSError):
+                held.enter_context(connect(sidecar)).sendall(head("busy", size) + b" " * (size - 10))
+        caller, body = held.enter_context(connect(sidecar)), json.dumps(texts("x" * 300_000)).encode()
+        caller.sendall(head(topic, len(body), "Expect: 100-continue"))
+        assert caller.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        caller.sendall(body)
+        assert answer(caller)[0] == 200
+
+
 @pytest.mark.parametrize("reader", ["gone", "stalled"])
 def test_a_log_collector_that_fails_changes_no_answer(kafka, reader):
     topic, port = kafka.create_topic(), free_port()

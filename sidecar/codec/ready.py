@@ -5,6 +5,7 @@ Any bytes may be such an item, so only NULL itself, and not what equals it, stan
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import Protocol
 
 import msgspec
@@ -71,25 +72,31 @@ class TextKeys:
         self._takes_any_json = takes_any_json
 
     def encode(self, items: Sequence[Raw], prefix: bytes) -> list[bytes | None]:
-        known: dict[bytes, bytes | None] = {}  # a key from the query is that of every record
+        texts = [None if item is NULL else bytes(item) for item in items]
+        distinct = dict.fromkeys(texts)  # a key from the query is that of every record
+        try:
+            encoded = self._codec.encode(list(map(self._first_reading, distinct)), prefix)
+        except (InvalidValue, *UNREADABLE):
+            return encode_each(texts, cache(partial(self._encode_either_way, prefix)))
+        return list(map(dict(zip(distinct, encoded, strict=True)).__getitem__, texts))
 
-        def encode_one(item: Raw) -> bytes | None:
-            if item is NULL:
-                return None
-            if (text := bytes(item)) not in known:
-                known[text] = self._encode_text(text, prefix)
-            return known[text]
+    def _first_reading(self, text: bytes | None) -> Raw:
+        if text is None:
+            return NULL
+        if self._takes_any_json and text.startswith((b"{", b"[", b'"')) and (spelled := _spelled(text)):
+            return spelled
+        return Raw(_write_json(text.decode()))
 
-        return encode_each(items, encode_one)
-
-    def _encode_text(self, text: bytes, prefix: bytes) -> bytes | None:
-        spelled = None
-        with suppress(*UNREADABLE):
-            spelled = _read_raw(text)
-        if not (spelled and self._takes_any_json and text.startswith((b"{", b"[", b'"'))):
-            try:
-                return self._codec.encode([Raw(_write_json(text.decode()))], prefix)[0]
-            except InvalidValue:
-                if spelled is None or spelled == NULL:
-                    raise
+    def _encode_either_way(self, prefix: bytes, text: bytes | None) -> bytes | None:
+        try:
+            return self._codec.encode([self._first_reading(text)], prefix)[0]
+        except InvalidValue:
+            if not text or (spelled := _spelled(text)) is None or spelled == NULL:
+                raise
         return self._codec.encode([spelled], prefix)[0]
+
+
+def _spelled(text: bytes) -> Raw | None:
+    with suppress(*UNREADABLE):
+        return _read_raw(text)
+    return None

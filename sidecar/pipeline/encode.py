@@ -145,7 +145,7 @@ class Encoder:
         spent, size_before, may_be_old = self._slices.spent, encoding.size, writer.aged
         start, stride = 0, SLICE_RECORDS
         while start < count:
-            if spent[topic] > SLICE_SECONDS:
+            if spent.get(topic, 0) > SLICE_SECONDS:
                 await self._slices.give_way(topic)
             end = start + stride if batch.size <= SLICE_BYTES else _end_of_slice(items, start, stride)
             if len(items[start]) > _LONG_BYTES:
@@ -165,7 +165,7 @@ class Encoder:
             else:
                 error = None
             finally:
-                spent[topic] += monotonic() - began
+                self._slices.spend(topic, monotonic() - began)
             if error is not None and may_be_old:  # the record may be right for a version that is newer
                 fresh, may_be_old = await self._choose(question, encoding, fresh=True), False
                 if fresh.schema != writer.schema:

@@ -234,7 +234,7 @@ class Pipeline:
             elif batch.needs_ids:
                 add_ids(batch, fresh_headers(len(batch.values)))
             records += len(batch.values)
-            headers += sum(map(len, batch.headers or ()))
+            headers += len(batch.values) if batch.headers_size else sum(map(len, batch.headers or ()))
             size = max(size, batch.size)
         broker, reservation = self.broker, request.reservation
         overhead = records * (RECORD_BYTES + broker.record_overhead_bytes)

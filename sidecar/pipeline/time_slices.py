@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-SLICE_SECONDS = 0.005
+SLICE_SECONDS = 0.01
 LONG_SECONDS = 0.05  # what one large or awkward record may take
 _TURNS_GIVEN = 8  # enough for a new connection to be accepted, read and answered
 _MAX_TOPICS = 1000
@@ -14,6 +14,19 @@ class TimeSlices:
         self.spent: defaultdict[str, float] = defaultdict(float)  # seconds, since the topic last gave way
         self._queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._long_steps = asyncio.Lock()
+        self._in_turn = False
+
+    def spend(self, topic: str, seconds: float) -> None:
+        self.spent[topic] += seconds
+        if not self._in_turn:
+            self._in_turn = True
+            asyncio.get_running_loop().call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        """Others have had the loop, so a topic that kept within its slice owes them nothing."""
+        self._in_turn = False
+        for topic in [topic for topic, seconds in self.spent.items() if seconds <= SLICE_SECONDS]:
+            del self.spent[topic]
 
     async def give_way(self, topic: str) -> None:
         """A topic's requests go on one at a time, so that many of them cost others no more than one."""
@@ -25,7 +38,7 @@ class TimeSlices:
             else:
                 return
             self.spent[topic] = 0
-        if len(self.spent) > _MAX_TOPICS:
+        if len(self.spent) + len(self._queues) > _MAX_TOPICS:
             self.spent.clear()
             self._queues.clear()
 

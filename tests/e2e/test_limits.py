@@ -27,7 +27,7 @@ SMALL = json.dumps(texts("a")).encode()
     ("body", "headers", "status", "mentions"),
     [
         (texts("x" * 1_000_000), {}, 413, "max_body_bytes"),
-        (gzip.compress(b" " * 50_000_000), GZIP, 413, "max_body_bytes"),
+        (gzip.compress(b" " * 50_000_000, mtime=0), GZIP, 413, "max_body_bytes"),
         (texts(*"x" * 101), {}, 413, "max_records"),
         ('{"records":[' + "{}," * 300_000 + "{}]}", {}, 413, "max_records"),
         (
@@ -36,7 +36,7 @@ SMALL = json.dumps(texts("a")).encode()
             413,
             "max_schema_bytes",
         ),
-        (gzip.compress(SMALL)[:-6], GZIP, 400, "cut short"),
+        (gzip.compress(SMALL, mtime=0)[:-6], GZIP, 400, "cut short"),
         (SMALL, GZIP, 400, "not valid gzip"),
         (SMALL, {"Content-Encoding": "br"}, 415, "use gzip"),
         (SMALL, {"Idempotency-Key": "k" * 256}, 400, "255"),

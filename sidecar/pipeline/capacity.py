@@ -148,8 +148,9 @@ class Reservation:
             fair = free >= usable // _SPARED
         else:
             fair = own <= _OWN_SHARE * free and all(held <= _JOINT_SHARE * free for held in joint)
-        # With no other large request to wait for, refusing could not help.
-        fair = fair and (capacity.really_has(memory) or capacity.bytes - self.payload < MIB)
+        # With no other large request or crowd of connections to wait for, refusing could not help.
+        alone = capacity.bytes - self.payload < MIB and capacity.memory - self._memory < usable // 4
+        fair = fair and (capacity.really_has(memory) or alone)
         if not fair:
             raise Refused(
                 "this topic or caller has used its share of limits.max_memory_bytes",

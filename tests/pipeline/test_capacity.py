@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sidecar.config import Limits
 from sidecar.errors import Cause, Refused
-from sidecar.pipeline.capacity import MIB, Capacity
+from sidecar.pipeline.capacity import MIB, Capacity, Reservation
 
 
 def reserve(capacity, caller, topic, payload):
@@ -70,3 +70,17 @@ def test_the_budget_is_never_passed_and_all_of_it_comes_back(asks):
         reservation.assign("moved", "elsewhere")
         reservation.release()
     assert (capacity.memory, capacity.bytes, capacity.requests, capacity.held) == (0, 0, 0, {})
+
+
+def test_a_large_request_waits_for_a_crowd_of_connections_that_really_fills_memory(monkeypatch):
+    monkeypatch.setattr("sidecar.process.resident_bytes", lambda: 170 * MIB)
+    capacity = Capacity(Limits())
+    connections, request = Reservation(capacity), Reservation(capacity)
+    request.assign("", "topic")
+    connections.take(0, 0, 50 * MIB)
+    with pytest.raises(Refused) as refusal:
+        request.grow(10 * MIB)
+    assert refusal.value.cause is Cause.BUSY
+    connections.release()
+    request.grow(10 * MIB)
+    assert capacity.bytes == 10 * MIB

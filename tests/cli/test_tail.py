@@ -100,7 +100,9 @@ def test_only_committed_records_are_printed_and_no_group_is_left(kafka):
     assert [line["value"] for line in tail(topic, "--kafka", kafka.servers)] == ["kept"]
     producer.abort_transaction(30)
     admin = kafka.admin()
-    assert not [group for group in admin.list_consumer_groups().result().valid if "sidecar" in group.group_id]
+    groups = [group.group_id for group in admin.list_consumer_groups().result().valid]
+    # Other tests' spools have groups on this broker.
+    assert not [group for group in groups if "sidecar" in group and "-spool-" not in group]
 
 
 def test_from_end_follows_until_ctrl_c(kafka):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from sidecar.core import Failure, Receipt, Reply
-from sidecar.errors import Cause
+from sidecar.errors import Cause, Refused
 
 NO_ENTRY = b""
 
@@ -65,6 +65,14 @@ class Change(Struct, gc=False):
     key: bytes  # 16 bytes of a hash
     entry: bytes
     replaces: tuple[bytes, ...]  # the entries that it may take the place of, NO_ENTRY among them
+
+
+def no_room(problem: str) -> Refused:
+    return Refused(
+        f"there is no room for another Idempotency-Key: {problem}",
+        Cause.BUSY,
+        remedy="nothing was written, and room returns as keys reach idempotency.max_age",
+    )
 
 
 class KeyStore(Protocol):

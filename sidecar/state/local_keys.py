@@ -17,7 +17,7 @@ import msgspec
 
 from sidecar import metrics, tasks
 from sidecar.config import IdempotencySettings
-from sidecar.errors import Cause, Refused, Unavailable
+from sidecar.errors import Refused, Unavailable
 from sidecar.state.database import (
     DISK_ERRORS,
     FILE_NAME,
@@ -30,7 +30,7 @@ from sidecar.state.database import (
 )
 from sidecar.state.groups import Groups
 from sidecar.state.key_filter import HASHES, KeyFilter, hash_of
-from sidecar.state.keys import NO_ENTRY, Change, pack
+from sidecar.state.keys import NO_ENTRY, Change, no_room, pack
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ class LocalKeys:
 
     def refusal_by_disk(self) -> Refused | None:
         """For a key that must not be kept in memory alone."""
-        return self._no_room(self._disk_full) if self._disk_full else None
+        return no_room(self._disk_full) if self._disk_full else None
 
     def commit(
         self, entries: dict[bytes, bytes], also: Callable[[sqlite3.Connection], None] | None = None
@@ -165,7 +165,7 @@ class LocalKeys:
             if self._unwritten[key][0] >= oldest:
                 found[key] = self._unwritten[key][1]
         is_full = self._problem and self.held_bytes() >= self._settings.max_bytes
-        missing = self._no_room(self._problem) if is_full else NO_ENTRY
+        missing = no_room(self._problem) if is_full else NO_ENTRY
         return [found.get(key, missing) for key in keys]
 
     def _read(self, keys: list[bytes], oldest: int) -> dict[bytes, bytes]:
@@ -216,13 +216,6 @@ class LocalKeys:
     def _drop_unwritten(self, key: bytes) -> None:
         if dropped := self._unwritten.pop(key, None):
             self._unwritten_bytes -= _UNWRITTEN_BYTES + len(dropped[1])
-
-    def _no_room(self, problem: str) -> Refused:
-        return Refused(
-            f"there is no room for another Idempotency-Key: {problem}",
-            Cause.BUSY,
-            remedy="nothing was written, and room returns as keys reach idempotency.max_age",
-        )
 
     def _measure(self, db: sqlite3.Connection) -> None:
         # The spool shares the file, and its rows can leave half of a page empty.

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from sidecar import secrets, tasks
 from sidecar.config import IdempotencySettings
-from sidecar.errors import Cause, ConfigError, Refused, SidecarError, Unavailable
+from sidecar.errors import ConfigError, SidecarError, Unavailable
 from sidecar.state.groups import Groups
-from sidecar.state.keys import NO_ENTRY, Change
+from sidecar.state.keys import NO_ENTRY, Change, no_room
 
 try:
     from redis import exceptions
@@ -130,10 +130,6 @@ class RedisKeys:
 
 def _refusal(error: Exception) -> SidecarError:
     if isinstance(error, exceptions.OutOfMemoryError):
-        return Refused(
-            "there is no room for another Idempotency-Key: Redis has reached its maxmemory",
-            Cause.BUSY,
-            remedy="nothing was written, and room returns as keys reach idempotency.max_age",
-        )
+        return no_room("Redis has reached its maxmemory")
     reason = str(error) or "it did not answer in time"
     return Unavailable(f"the store of idempotency keys (idempotency.redis_url) cannot be used: {reason}")

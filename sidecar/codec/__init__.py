@@ -6,13 +6,15 @@ from typing import Protocol, cast
 
 from sidecar.core import Codec, Format, Rules, Schema
 
-_MODULES = {
+# The language of each format's schemas, which names its module in `samples` and `openapi` too.
+LANGUAGES = {
     Format.AVRO: "avro",
-    Format.AVRO_JSON: "avro_json",
+    Format.AVRO_JSON: "avro",
     Format.JSONSCHEMA: "json_schema",
     Format.PROTOBUF: "protobuf",
     Format.PROTOBUF_NATIVE: "protobuf",
 }
+_MODULES = LANGUAGES | {Format.AVRO_JSON: "avro_json"}
 
 
 class FormatModule(Protocol):

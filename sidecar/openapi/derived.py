@@ -4,19 +4,13 @@ from importlib import import_module
 
 from msgspec import Struct
 
+from sidecar.codec import LANGUAGES
 from sidecar.config import TopicSettings
 from sidecar.core import Format, Schema, Side
 from sidecar.errors import BadSchema
 from sidecar.openapi import scalars
 from sidecar.openapi.types import Components, Type, untyped
 
-_MODULES = {
-    Format.AVRO: "avro",
-    Format.AVRO_JSON: "avro",
-    Format.JSONSCHEMA: "json_schema",
-    Format.PROTOBUF: "protobuf",
-    Format.PROTOBUF_NATIVE: "protobuf",
-}
 _SCHEMALESS = {Format.BINARY: scalars.base64(), Format.JSON: untyped(), Format.STRING: scalars.STRING}
 
 
@@ -33,7 +27,7 @@ def derive(
         return Derived(_SCHEMALESS[choice])
     if choice.format in _SCHEMALESS:
         return Derived(_SCHEMALESS[choice.format])
-    module = import_module(f"{__package__}.{_MODULES[choice.format]}")
+    module = import_module(f"{__package__}.{LANGUAGES[choice.format]}")
     try:
         derived: Derived = module.derive(choice, settings, components, prefix, f"{prefix} {side}")
         components.written()

@@ -20,13 +20,38 @@ _AGAIN = "nothing was written, so try again shortly"
 _parse = web.RequestHandler.data_received  # `super()` is slow before Python 3.12
 
 
+class Outbox:
+    """One turn's answers are written together. A system call between requests leaves the next one cold."""
+
+    def __init__(self) -> None:
+        self._connections: list[Connection] = []
+
+    def add(self, connection: "Connection") -> None:
+        if not self._connections:
+            asyncio.get_running_loop().call_soon(self._write)
+        self._connections.append(connection)
+
+    def _write(self) -> None:
+        connections, self._connections = self._connections, []
+        for connection in connections:
+            connection.write_answer()
+
+
 class Connection(web.RequestHandler):
-    """Leans on `_messages` and `_request_count` of aiohttp's class; pyproject.toml holds its version."""
+    """Leans on private fields of aiohttp's class, so pyproject.toml holds its version."""
 
     def __init__(
-        self, server: web.Server, capacity: Capacity, closed: Callable[[], None], **options: Any
+        self,
+        server: web.Server,
+        capacity: Capacity,
+        outbox: Outbox,
+        closed: Callable[[], None],
+        **options: Any,
     ) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **options)
+        self._outbox = outbox
+        self._answer = b""  # while it waits in the outbox
+        self._pipelining = False  # so the parser may have stopped short of its input's end
         self._closed = closed
         self._buffers = Reservation(capacity)
         self._buffers.assign("", Connection)
@@ -53,8 +78,31 @@ class Connection(web.RequestHandler):
                 self._end(Refused(_NO_ROOM, Cause.BUSY, remedy=_AGAIN), self._turn_away)
                 return
         _parse(self, data)
+        self._pipelining = len(self._messages) > 1
         if self._messages:
             self._newest_body = self._messages[-1][1]
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this twice for every body, and would run the parser on no input."""
+        if self._reading_paused or self._pipelining:
+            super().resume_reading(resume_parser)
+
+    def answer(self, response: bytes, keep_alive: bool) -> None:
+        """It may wait for the next turn of the loop, unless something follows it at once."""
+        self._answer = response
+        if keep_alive and not (self._messages or self._ending or self._close or self._force_close):
+            self._outbox.add(self)
+        else:
+            self.write_answer()
+
+    def write_answer(self) -> None:
+        answer, self._answer = self._answer, b""
+        if answer and self.transport is not None and not self.transport.is_closing():
+            self.transport.write(answer)
+
+    def force_close(self) -> None:
+        self.write_answer()
+        super().force_close()
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A caller that has closed only its sending half still gets its answers."""
@@ -91,6 +139,7 @@ class Connection(web.RequestHandler):
         self._charged += more
 
     def _end(self, error: SidecarError, ending: Callable[[], None]) -> None:
+        self.write_answer()
         body = self._newest_body
         if body is not None and not body.is_eof():
             # In this order, so that no reader takes the part for the whole.

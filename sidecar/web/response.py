@@ -8,42 +8,51 @@ from time import time
 from aiohttp import HttpVersion11, web
 
 from sidecar.core import Reply
+from sidecar.web.connection import Connection
 
 
-class WholeResponse(web.StreamResponse):
-    """Offers only what aiohttp's server asks of a handler's answer. Header values must be printable."""
+class _Answered(web.StreamResponse):
+    """What aiohttp's server asks of a handler's response, for one that the connection already has."""
 
-    keep_alive = False  # the server reads it once the response is written
+    keep_alive = False
 
-    def __init__(self, reply: Reply, headers: dict[str, str]) -> None:
-        self._reply = reply
-        self._extra_headers = headers
+    def __init__(self, *, keep_alive: bool) -> None:
+        self.keep_alive = keep_alive
 
     async def prepare(self, request: web.BaseRequest) -> None:
-        reply, headers, protocol = self._reply, self._extra_headers, request.protocol
-        self.keep_alive = request.keep_alive
-        head = _head(reply.status, reply.content_type if reply.body else None, int(time()))
-        if reply.status != 204:
-            head += b"Content-Length: %d\r\n" % len(reply.body)
-        if "Connection" in headers:
-            self.keep_alive = True  # the connection closes itself, once the caller has stopped sending
-        elif not self.keep_alive:
-            head += b"Connection: close\r\n"
-        elif request.version != HttpVersion11:
-            head += b"Connection: keep-alive\r\n"
-        for name in headers:
-            head += f"{name}: {headers[name]}\r\n".encode()
-        if protocol.transport is None or protocol.transport.is_closing():
-            raise ConnectionResetError
-        protocol.transport.write(b"".join((head, b"\r\n", b"" if request.method == "HEAD" else reply.body)))
-        if protocol.writing_paused:
+        if request.protocol.writing_paused:
             await request.writer.drain()
 
     async def write_eof(self, data: bytes = b"") -> None:
-        """All was written by `prepare`."""
+        """There is no more."""
 
 
-@lru_cache(64)
-def _head(status: int, content_type: str | None, second: int) -> bytes:
-    head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nDate: {formatdate(second, usegmt=True)}\r\n"
-    return (f"{head}Content-Type: {content_type}\r\n" if content_type else head).encode()
+_LAST, _NOT_LAST = _Answered(keep_alive=False), _Answered(keep_alive=True)
+
+
+def respond(request: web.BaseRequest, reply: Reply, headers: dict[str, str]) -> web.StreamResponse:
+    """Header values must be printable."""
+    connection: Connection = request.protocol  # type: ignore[assignment]
+    keep_alive, body = request.keep_alive, reply.body
+    head = _head(reply.status, reply.content_type, len(body), int(time()))
+    if "Connection" in headers:
+        keep_alive = True  # the connection closes itself, once the caller has stopped sending
+    elif not keep_alive:
+        head += b"Connection: close\r\n"
+    elif request.version != HttpVersion11:
+        head += b"Connection: keep-alive\r\n"
+    for name in headers:
+        head += f"{name}: {headers[name]}\r\n".encode()
+    connection.answer(b"\r\n".join((head, b"" if request.method == "HEAD" else body)), keep_alive)
+    return _NOT_LAST if keep_alive else _LAST
+
+
+@lru_cache(256)
+def _head(status: int, content_type: str, size: int, second: int) -> bytes:
+    head = _opening(status, second) + (f"Content-Type: {content_type}\r\n" if size else "")
+    return (head if status == 204 else f"{head}Content-Length: {size}\r\n").encode()
+
+
+@lru_cache(16)
+def _opening(status: int, second: int) -> str:
+    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nDate: {formatdate(second, usegmt=True)}\r\n"

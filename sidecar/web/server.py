@@ -19,9 +19,9 @@ from sidecar.pipeline.refusal_log import refusals
 from sidecar.web.accept import Acceptor
 from sidecar.web.access import ANONYMOUS, Access
 from sidecar.web.access.rates import OverRate
-from sidecar.web.connection import SPARE_BYTES, Connection
+from sidecar.web.connection import SPARE_BYTES, Connection, Outbox
 from sidecar.web.produce import TOPIC_AT_FAULT
-from sidecar.web.response import WholeResponse
+from sidecar.web.response import respond
 from sidecar.web.router import Route, Router, Target, WrongMethod
 from sidecar.web.sockets import tcp_socket, unix_socket
 
@@ -41,6 +41,7 @@ class Listener:
         self._access = access
         self._capacity = capacity
         self._acceptor: Acceptor | None = None
+        self._outbox = Outbox()
         self._opened = ExitStack()
         self._server = web.Server(
             self._handle, request_factory=partial(web.BaseRequest, loop=asyncio.get_running_loop())
@@ -66,6 +67,7 @@ class Listener:
         return Connection(
             self._server,
             self._capacity,
+            self._outbox,
             closed,
             access_log=None,
             auto_decompress=False,  # it would inflate without a bound, and pass truncated gzip
@@ -111,7 +113,7 @@ class Listener:
             _leave_body(request, headers)
         if (traceability_id := request.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
             headers["X-Traceability-Id"] = traceability_id
-        return WholeResponse(reply, headers)
+        return respond(request, reply, headers)
 
 
 def _leave_body(request: web.BaseRequest, headers: dict[str, str]) -> None:

@@ -258,6 +258,10 @@ class Reply(Struct, gc=False):
     content_type: str = "application/json"
 
 
+# For requests of one record that went as one batch, and all succeeded: what each would have got alone.
+ReplyEach = Callable[[Batch, Outcome], list[Reply]]
+
+
 class Partition(Struct):
     id: int
     leader: int = -1

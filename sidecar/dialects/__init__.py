@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from sidecar.core import Batch, Outcome, Reply
+from sidecar.core import Batch, Outcome, Reply, ReplyEach
 from sidecar.errors import SidecarError
 
 
@@ -24,5 +24,8 @@ class Dialect(Protocol):
 
     def reply(self, outcomes: list[Outcome]) -> Reply:
         """Given an outcome for each batch."""
+
+    @property
+    def reply_each(self) -> ReplyEach | None: ...
 
     def refuse(self, error: SidecarError) -> Reply: ...

@@ -27,7 +27,15 @@ from sidecar.dialects.envelope import (
     checked_timestamps,
     read_schema_text,
 )
-from sidecar.dialects.results import dead_letters, error_code, every_error, outcome_name, status_of, summary
+from sidecar.dialects.results import (
+    dead_letters,
+    error_code,
+    every_error,
+    one_each,
+    outcome_name,
+    status_of,
+    summary,
+)
 from sidecar.dialects.statuses import STATUSES
 from sidecar.errors import Cause, Refused, SidecarError, quote
 
@@ -127,26 +135,34 @@ class Produce:
     def reply(self, outcomes: list[Outcome]) -> Reply:
         if outcomes[0].stage is Stage.QUEUED:  # Strimzi's async=true
             return _QUEUED
-        messages, receipt = outcomes[0].messages, outcomes[0].receipt
-        key_schema, value_schema = messages.key_schema, messages.value_schema
-        answer: dict[str, Any] = {
-            "offsets": _positions(receipt) if receipt else [],
-            "key_schema_id": key_schema.id if key_schema else None,
-            "value_schema_id": value_schema.id if value_schema else None,
-        }
-        if outcomes[0].dead_letters:
-            answer["dead_letters"] = dead_letters(outcomes[0])
         status = status_of(outcomes)
-        if receipt is None:
-            answer |= {"dryRun" if status == 200 else "spooled": True, "records": len(messages.values)}
-            return Reply(status, _encode(answer), REPLY_TYPE)
-        if not receipt.stored:
-            answer["stored"] = False
-        if status != 200:
-            worst = summary(receipt)
-            code = _CODES.get(worst.cause, 0)
-            answer |= {"error_code": code if code // 100 == status else status, "message": worst.message}
-        return Reply(status, _encode(answer), REPLY_TYPE)
+        return Reply(status, _encode(_answer(outcomes[0], status)), REPLY_TYPE)
+
+    @staticmethod
+    def reply_each(batch: Batch, outcome: Outcome) -> list[Reply]:
+        status = status_of([outcome])
+        return one_each(_answer(outcome, status), status, REPLY_TYPE)
+
+
+def _answer(outcome: Outcome, status: int) -> dict[str, Any]:
+    messages, receipt = outcome.messages, outcome.receipt
+    key_schema, value_schema = messages.key_schema, messages.value_schema
+    answer: dict[str, Any] = {
+        "offsets": _positions(receipt) if receipt else [],
+        "key_schema_id": key_schema.id if key_schema else None,
+        "value_schema_id": value_schema.id if value_schema else None,
+    }
+    if outcome.dead_letters:
+        answer["dead_letters"] = dead_letters(outcome)
+    if receipt is None:
+        return answer | {"dryRun" if status == 200 else "spooled": True, "records": len(messages.values)}
+    if not receipt.stored:
+        answer["stored"] = False
+    if status != 200:
+        worst = summary(receipt)
+        code = _CODES.get(worst.cause, 0)
+        answer |= {"error_code": code if code // 100 == status else status, "message": worst.message}
+    return answer
 
 
 def status_and_code(error: SidecarError) -> tuple[int, int]:

@@ -2,19 +2,19 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from itertools import groupby
+from functools import lru_cache
 from operator import attrgetter
 from time import time_ns
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 
 from sidecar.codec.times import UNIT_NAMES, likely_unit
-from sidecar.core import ABSENT, NULL, Batch, Headers, SchemaRef, Side, Strategy
+from sidecar.core import ABSENT, NULL, Batch, SchemaRef, Side, Strategy
 from sidecar.dialects.concatenated import each_value
 from sidecar.dialects.envelope import (
     MAX_TIMESTAMP,
@@ -82,7 +82,7 @@ class _EntryTexts(Struct):
     entries: list[Raw]
 
 
-Item = Record | SidecarError  # a record, or why what stood in its at is not one
+Item = Record | SidecarError  # a record, or why what stood in its place is not one
 
 
 class Records(Struct, gc=False):
@@ -95,8 +95,9 @@ class Records(Struct, gc=False):
 
 _NO_DATA = Data(data=NULL)
 _NO_DATA_MEMBER = 'there is no "data"'
-_NO_RECORD = Record()
-_schema_fields = attrgetter(*Data.__struct_fields__[:-1])
+_schema_fields = attrgetter(
+    "schema", "type", "subject", "subject_name_strategy", "schema_id", "schema_version"
+)
 _read_all = msgspec.json.Decoder(Record, strict=False).decode_lines
 _records = EnvelopeReader(Record, MAX_ENTRIES, "the record")
 _entries = EnvelopeReader(Entry, MAX_ENTRIES, "the record")
@@ -109,13 +110,13 @@ def read_records(
 ) -> tuple[list[Item], Refused | None]:
     """What the text holds, up to any broken JSON or oversized record, and that as the reason to stop."""
     text = text.removeprefix(BOM_UTF8)
-    with suppress(ValueError, msgspec.DecodeError, RecursionError):
-        if len(text) <= min(
-            max_bytes, 2 * SURVEYED_BYTES
-        ):  # a piece of the body, and no large record before it
+    if len(text) <= min(max_bytes, 2 * SURVEYED_BYTES):  # a piece of the body, and no large record before it
+        try:
             if not text.isascii():
                 text.decode()  # msgspec does not check the text that it passes over
             return list(_read_all(text)), None
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            pass  # reading one at a time finds where
     items: list[Item] = []
     for value in each_value(text):
         if not value.lstrip().startswith(b"{") and b"\0" not in value[:4]:
@@ -156,56 +157,43 @@ def read_entries(body: bytes, require_memory: Callable[[int], None]) -> tuple[li
 
 def to_batches(topic: str, items: list[Item], size: int) -> Records:
     """`size` is that of the JSON that they came in."""
-    count = len(items)
-    errors: dict[int, SidecarError] = {}
-    keys: list[Data] = []
-    values: list[Data] = []
-    partitions: list[int | None] = [None] * count
-    headers: list[Headers] = [[]] * count
-    # The report gives each record's timestamp, so we cannot leave the choice to the producer.
-    timestamps: list[int | None] = [time_ns() // 1_000_000] * count
+    records = Records(topic, [], {})
+    now = time_ns() // 1_000_000  # the report gives each record's timestamp, so the producer cannot choose it
+    named = None  # the schemas of the batch in hand
+    timestamps: list[int | None]
     for at, item in enumerate(items):
         if not isinstance(item, Record):
-            errors[at], item = item, _NO_RECORD
-        elif item.partition_id is not None or item.headers or item.timestamp is not None:
-            try:
-                partitions[at] = item.partition_id
-                if item.headers:
-                    headers[at] = [base64_header(h.name, h.value, at) for h in item.headers]
-                if item.timestamp is not None:
-                    timestamps[at] = _milliseconds(item.timestamp, at)
-            except Refused as error:
-                errors[at] = error.with_traceback(None)
-        key, value = item.key or _NO_DATA, item.value or _NO_DATA
-        if value.data is ABSENT:
-            errors[at] = Refused(_NO_DATA_MEMBER, remedy='send "data": null for a tombstone', path=("value",))
-        elif key.data is ABSENT:
-            errors[at] = Refused(
-                _NO_DATA_MEMBER, remedy='leave out "key" for a record without one', path=("key",)
-            )
-        keys.append(key)
-        values.append(value)
-    batches = []
-    for run in _runs(keys, values, errors):
-        try:
-            key_ref, value_ref = _ref("key", keys[run[0]]), _ref("value", values[run[0]])
-        except Refused as error:
-            errors |= dict.fromkeys(run, error.with_traceback(None))
+            records.errors[at] = item
             continue
-        key_data, value_data = [keys[at].data for at in run], [values[at].data for at in run]
-        batch = Batch(
-            topic, key_ref, value_ref, key_data, value_data, size, default_bytes_encoding="assumed_avro"
-        )
-        whole = len(run) == count
-        batch.timestamps = timestamps if whole else [timestamps[at] for at in run]
-        batch.partitions = partitions if whole else [partitions[at] for at in run]
-        batch.headers = headers if whole else [headers[at] for at in run]
-        if batch.partitions.count(None) == len(run):
-            batch.partitions = None
-        if not any(batch.headers):
-            batch.headers = None
-        batches.append(batch)
-    return Records(topic, batches, errors)
+        key, value = item.key or _NO_DATA, item.value or _NO_DATA
+        try:
+            if value.data is ABSENT:
+                raise Refused(_NO_DATA_MEMBER, remedy='send "data": null for a tombstone', path=("value",))
+            if key.data is ABSENT:
+                raise Refused(
+                    _NO_DATA_MEMBER, remedy='leave out "key" for a record without one', path=("key",)
+                )
+            headers = [base64_header(h.name, h.value, at) for h in item.headers] if item.headers else None
+            timestamp = now if item.timestamp is None else _milliseconds(item.timestamp, at)
+            if (fields := (_schema_fields(key), _schema_fields(value))) != named:
+                key_ref, value_ref = _ref("key", *fields[0]), _ref("value", *fields[1])
+                batch = Batch(topic, key_ref, value_ref, [], [], size, default_bytes_encoding="assumed_avro")
+                named = fields
+                batch.timestamps = timestamps = []
+                records.batches.append(batch)
+        except Refused as error:
+            records.errors[at] = error.with_traceback(None)
+            continue
+        if item.partition_id is not None or batch.partitions:
+            batch.partitions = batch.partitions or [None] * len(timestamps)
+            batch.partitions.append(item.partition_id)
+        if headers or batch.headers:
+            batch.headers = batch.headers or [[]] * len(timestamps)
+            batch.headers.append(headers or [])
+        batch.keys.append(key.data)
+        batch.values.append(value.data)
+        timestamps.append(timestamp)
+    return records
 
 
 def _read_or_refusal(reader: EnvelopeReader[Any], text: bytes, require_memory: Callable[[int], None]) -> Item:
@@ -217,35 +205,31 @@ def _read_or_refusal(reader: EnvelopeReader[Any], text: bytes, require_memory: C
     return record
 
 
-def _runs(keys: list[Data], values: list[Data], errors: dict[int, SidecarError]) -> list[Sequence[int]]:
-    """The positions of neighbours that name the same schemas."""
-    fields = list(zip(map(_schema_fields, keys), map(_schema_fields, values), strict=True))
-    if not errors and fields.count(fields[0]) == len(fields):
-        return [range(len(fields))]
-    good = [at for at in range(len(fields)) if at not in errors]
-    return [list(run) for _, run in groupby(good, fields.__getitem__)]
+def _ref(side: Side, text: str | None, *names: Any) -> SchemaRef:
+    return _named(side, *names) if text is None else replace(_named(side, *names), text=text)
 
 
-def _ref(side: Side, data: Data) -> SchemaRef:
+@lru_cache(256)  # without a schema's text, which may be large
+def _named(
+    side: Side,
+    type: str | int | None,
+    subject: str | None,
+    strategy_name: str | None,
+    id: int | None,
+    version: int | str | None,
+) -> SchemaRef:
     strategy = None
-    if data.subject_name_strategy is not None:
-        strategy = _STRATEGIES.get(data.subject_name_strategy.upper())
+    if strategy_name is not None:
+        strategy = _STRATEGIES.get(strategy_name.upper())
         if strategy is None:
             raise Refused(
-                f"expected one of {', '.join(_STRATEGIES)}, got {quote(data.subject_name_strategy)}",
+                f"expected one of {', '.join(_STRATEGIES)}, got {quote(strategy_name)}",
                 path=(side, "subject_name_strategy"),
             )
-        if data.subject is not None:
+        if subject is not None:
             raise Refused("give subject or subject_name_strategy, but not both", path=(side,))
-    version = data.schema_version
-    return SchemaRef(
-        read_format(data.type, side, "type"),
-        data.subject,
-        data.schema_id,
-        version if isinstance(version, int) and version >= 0 else None,
-        data.schema,
-        strategy=strategy,
-    )
+    number = version if isinstance(version, int) and version >= 0 else None
+    return SchemaRef(read_format(type, side, "type"), subject, id, number, strategy=strategy)
 
 
 def _milliseconds(timestamp: str | float, at: int) -> int:

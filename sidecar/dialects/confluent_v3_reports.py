@@ -9,7 +9,19 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from sidecar.core import Batch, DeadLetter, Failure, Format, Outcome, Receipt, Reply, Schema, SchemaRef, Stage
+from sidecar.core import (
+    Batch,
+    DeadLetter,
+    Failure,
+    Format,
+    Outcome,
+    Receipt,
+    Reply,
+    ReplyEach,
+    Schema,
+    SchemaRef,
+    Stage,
+)
 from sidecar.dialects import confluent_v2
 from sidecar.dialects.confluent_v3 import Records
 from sidecar.dialects.results import error_code, outcome_name
@@ -59,7 +71,7 @@ class Reports:
     """The replies for some records. Each method takes the outcomes of their batches."""
 
     def __init__(self, cluster_id: str, records: Records) -> None:
-        self._names = Raw(_encoder.encode(cluster_id)), Raw(_encoder.encode(records.topic))
+        self._cluster_id = cluster_id
         self._records = records
 
     def of_one(self, outcomes: list[Outcome]) -> Reply:
@@ -95,41 +107,50 @@ class Reports:
     def _all(self, outcomes: list[Outcome]) -> list[Written | Failed]:
         reports: list[Written | Failed] = []
         for batch, outcome in zip(self._records.batches, outcomes, strict=True):
-            reports += self._of_batch(batch, outcome)
+            reports += _of_batch(self._cluster_id, batch, outcome)
         for at, error in sorted(self._records.errors.items()):
             reports.insert(at, _refused(error))
         return reports
 
-    def _of_batch(self, batch: Batch, outcome: Outcome) -> list[Written | Failed]:
-        sent, receipt = outcome.messages, outcome.receipt
-        receipt = receipt or Receipt([-1] * len(sent.values), [-1] * len(sent.values), {})
-        times = batch.timestamps or []
-        if receipt.timestamps:
-            times = [
-                own if theirs < 0 else theirs for theirs, own in zip(receipt.timestamps, times, strict=True)
-            ]
-        spelled = {time: _spell_time(time or 0) for time in set(times)}
-        reports: list[Written | Failed] = list(
-            map(
-                Written,
-                repeat(202 if outcome.stage is Stage.ACCEPTED else 200),
-                *map(repeat, self._names),
-                receipt.partitions,
-                receipt.offsets,
-                map(spelled.__getitem__, times),
-                _described(batch.key_ref, sent.key_schema, sent.keys),
-                _described(batch.value_ref, sent.value_schema, sent.values),
-                receipt.message_ids or repeat(None),
-                repeat(receipt.stored),
-            )
+
+@lru_cache(16)  # requests go together only if theirs is the same object
+def reply_each_in(cluster_id: str) -> ReplyEach:
+    def reply_each(batch: Batch, outcome: Outcome) -> list[Reply]:
+        reports = _of_batch(cluster_id, batch, outcome)
+        return [Reply(reports[0].error_code, line) for line in _lines(reports).splitlines(keepends=True)]
+
+    return reply_each
+
+
+def _of_batch(cluster_id: str, batch: Batch, outcome: Outcome) -> list[Written | Failed]:
+    sent, receipt = outcome.messages, outcome.receipt
+    receipt = receipt or Receipt([-1] * len(sent.values), [-1] * len(sent.values), {})
+    times = batch.timestamps or []
+    if receipt.timestamps:
+        times = [own if theirs < 0 else theirs for theirs, own in zip(receipt.timestamps, times, strict=True)]
+    spelled = {time: _spell_time(time or 0) for time in set(times)}
+    reports: list[Written | Failed] = list(
+        map(
+            Written,
+            repeat(202 if outcome.stage is Stage.ACCEPTED else 200),
+            repeat(Raw(_encoder.encode(cluster_id))),
+            repeat(Raw(_encoder.encode(batch.topic))),
+            receipt.partitions,
+            receipt.offsets,
+            map(spelled.__getitem__, times),
+            _described(batch.key_ref, sent.key_schema, sent.keys),
+            _described(batch.value_ref, sent.value_schema, sent.values),
+            receipt.message_ids or repeat(None),
+            repeat(receipt.stored),
         )
-        for at, letter in (outcome.dead_letters or {}).items():
-            reports[at] = replace(reports[at], key=None, value=None, dead_letter=letter)
-        for at, failure in receipt.failures.items():
-            reports[at] = _failed(failure)
-        for at, error in outcome.refused.items():
-            reports[at] = _refused(error)
-        return reports
+    )
+    for at, letter in (outcome.dead_letters or {}).items():
+        reports[at] = replace(reports[at], key=None, value=None, dead_letter=letter)
+    for at, failure in receipt.failures.items():
+        reports[at] = _failed(failure)
+    for at, error in outcome.refused.items():
+        reports[at] = _refused(error)
+    return reports
 
 
 def end_of_stream(error: SidecarError) -> bytes:

@@ -38,6 +38,7 @@ from sidecar.dialects.results import (
     dead_letters,
     error_code,
     every_error,
+    one_each,
     outcome_name,
     status_of,
     summary,
@@ -133,8 +134,14 @@ def reply(outcomes: list[Outcome]) -> Reply:
     return Reply(status, _encode(_answer(outcomes[0], status)))
 
 
+def reply_each(batch: Batch, outcome: Outcome) -> list[Reply]:
+    status = status_of([outcome])
+    return one_each(_answer(outcome, status), status)
+
+
 class OneTopic:
     reply = staticmethod(reply)
+    reply_each = staticmethod(reply_each)
     refuse = staticmethod(refuse)
 
     def __init__(self, max_records: int) -> None:
@@ -147,6 +154,7 @@ class OneTopic:
 
 
 class SeveralTopics:
+    reply_each = None
     refuse = staticmethod(refuse)
 
     def __init__(self, max_records: int) -> None:

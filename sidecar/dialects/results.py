@@ -1,8 +1,11 @@
 """What every dialect says of a record that failed."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from sidecar.core import Failure, Outcome, Receipt, Stage
+import msgspec
+
+from sidecar.core import Failure, Outcome, Receipt, Reply, Stage
 from sidecar.dialects.statuses import STATUSES, combined_status
 from sidecar.errors import Cause, Option, SidecarError, sentence
 
@@ -13,6 +16,8 @@ _CODES = {
     Cause.BUSY: 50003,
     Cause.OUTCOME_UNKNOWN: 50003,
 }
+
+_encode = msgspec.json.Encoder().encode
 
 
 def worded(error: SidecarError, fields: Mapping[Option, str]) -> str:
@@ -38,6 +43,15 @@ def status_of(outcomes: list[Outcome]) -> int:
         if outcome.receipt is not None and outcome.receipt.failures:
             return combined_status([outcome.receipt for outcome in outcomes if outcome.receipt])
     return 200
+
+
+def one_each(answer: dict[str, Any], status: int, content_type: str = "application/json") -> list[Reply]:
+    """From the answer for several records that all succeeded, the reply for each alone."""
+    if "records" in answer:  # they have no positions
+        return [Reply(status, _encode(answer | {"records": 1}), content_type)] * int(answer["records"])
+    positions, own = answer["offsets"], [None]
+    answer["offsets"] = own
+    return [Reply(status, _encode(answer), content_type) for own[0] in positions]
 
 
 def error_code(failure: Failure) -> int:

@@ -31,8 +31,8 @@ _ORPHANED = Failure(
     "it may or may not be written, and this Idempotency-Key never sends it again",
 )
 
-# Given the receipts of an earlier attempt, if any, sends what is still to be sent.
-Attempt = Callable[[Request, list[Receipt] | None], Awaitable[list[Outcome]]]
+# Given the receipts of an earlier attempt, if any, sends what is still to be sent. A reply is stored already.
+Attempt = Callable[[Request, list[Receipt] | None], Awaitable[list[Outcome] | Reply]]
 
 
 class _Contested(Exception):
@@ -70,10 +70,12 @@ class Idempotency:
                 raise Unavailable("another replica's attempt with this Idempotency-Key failed") from None
             except SidecarError:
                 if claim.marked or not found:  # the next attempt needs the time, for its correlation ids
-                    await self.store.settle(claim.change(entry))
+                    await self.store.settle([claim.change(entry)])
                 if entry.status:
                     return entry.reply()  # the error would say that nothing was written
                 raise
+            if isinstance(outcomes, Reply):
+                return outcomes
             if claim.stored:
                 return claim.stored
             reply = request.reply(outcomes)
@@ -84,7 +86,7 @@ class Idempotency:
                 request.reservation.share()
                 self._resolving.add(task := spawn(self._resolve(request, claim, outcomes)))
                 task.add_done_callback(self._resolving.discard)
-            await self.store.settle(claim.change(entry))
+            await self.store.settle([claim.change(entry)])
             return reply
         finally:
             if claim.interim is None:
@@ -102,6 +104,11 @@ class Idempotency:
             changes.append(claim.change(entry))
         if not await self.store.claim(changes):
             raise _Contested
+
+    def store_replies(self, claims: list[Claim], replies: list[Reply]) -> Awaitable[object]:
+        """For attempts that wrote all their records."""
+        pairs = zip(claims, replies, strict=True)
+        return self.store.settle([claim.change(claim.answered(reply)) for claim, reply in pairs])
 
     async def close(self) -> None:
         """After the broker, whose closing ends all tries."""
@@ -155,7 +162,7 @@ class Idempotency:
     async def _resolve(self, request: Request, claim: Claim, outcomes: list[Outcome]) -> None:
         try:
             await resolve(outcomes)
-            await self.store.settle(claim.change(_entry_after(claim, outcomes, request.reply(outcomes))))
+            await self.store.settle([claim.change(_entry_after(claim, outcomes, request.reply(outcomes)))])
         finally:
             request.reservation.release()
             del self._claims[claim.key]

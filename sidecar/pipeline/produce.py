@@ -57,7 +57,7 @@ class Pipeline:
         self.idempotency = Idempotency(state.keys, self._timeout, settings.idempotency.max_age)
         self.capacity.caches += [state.held_bytes, lambda: self.writers.held_bytes]
         together = min(singles.MAX_TOGETHER, limits.max_records_in_flight or singles.MAX_TOGETHER)
-        self._singles = singles.Singles(self._deliver_singles, together)
+        self._singles = singles.Singles(self._deliver_singles, self.idempotency.store_replies, together)
 
     async def require_topic(self, name: str) -> None:
         """Raises unless records for it can be taken now."""
@@ -74,7 +74,8 @@ class Pipeline:
                 _add_trace(batch, request.trace)
         try:
             if request.key is None:
-                return request.reply(await self._attempt(request))
+                result = await self._attempt(request)
+                return result if isinstance(result, Reply) else request.reply(result)
             reply = await self.idempotency.run(request, self._attempt)
             if not request.claims:  # so the reply is not that of an attempt of its own
                 self.observers.count_replay(batches)
@@ -89,7 +90,9 @@ class Pipeline:
             # Told record by record, as it is when the broker reports it.
             return request.reply_from(request.failed(Failure(error.cause, error.message)))
 
-    def _attempt(self, request: Request, earlier: list[Receipt] | None = None) -> Awaitable[list[Outcome]]:
+    def _attempt(
+        self, request: Request, earlier: list[Receipt] | None = None
+    ) -> Awaitable[list[Outcome] | Reply]:
         batch = request.batches[0]
         if (
             len(batch.values) == len(request.batches) == 1
@@ -100,7 +103,7 @@ class Pipeline:
             # Another replica may take a key first, and the spool stores a key with its own request's reply.
             and not (request.claims and (self.idempotency.store.shared or self._spool_for([batch.topic])))
         ):
-            return self._singles.add(batch, request.caller, request.claims)
+            return self._singles.add(batch, request)
         return self._deliver_alone(request, earlier)
 
     async def _deliver_alone(self, request: Request, earlier: list[Receipt] | None) -> list[Outcome]:

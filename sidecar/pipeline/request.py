@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
 
-from sidecar.core import Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, Stage
+from sidecar.core import Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, ReplyEach, Stage
 from sidecar.pipeline.capacity import Reservation
 from sidecar.state.keys import Change, Entry, pack
 
@@ -58,6 +58,7 @@ class Request(Struct, gc=False):
     reservation: Reservation  # holds the body; the pipeline adds the records
     reply: Callable[[list[Outcome]], Reply]  # given an outcome for each batch
     options: Options = PLAIN
+    reply_each: ReplyEach | None = None
     trace: Headers | None = None  # for each record that has no trace context of its own
     key: IdempotencyKey | None = None
     turn: Callable[[], Awaitable[None]] | None = None  # awaited between encoding and sending

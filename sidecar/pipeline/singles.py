@@ -1,38 +1,53 @@
 """Requests of one record that arrive in one turn of the loop cross the pipeline together."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable
 from time import monotonic
 
-from sidecar.core import NULL, Batch, Caller, Outcome
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sidecar.core import NULL, Batch, Caller, Outcome, Reply, ReplyEach
 from sidecar.errors import Cause, SidecarError
 from sidecar.pipeline.columns import joined, messages_between, receipt_between
-from sidecar.pipeline.request import Claim
+from sidecar.pipeline.request import Claim, Request
 from sidecar.tasks import spawn
 
 MAX_BYTES = 16 * 1024  # of a body; a larger one has little to gain
 MAX_TOGETHER = 256
 STALLED_SECONDS = 0.5  # after which one partition may be holding up the records of the others
 
-_Waiting = list[tuple[Batch, "asyncio.Future[list[Outcome]]", Sequence[Claim]]]
+_Answer = asyncio.Future[list[Outcome] | Reply]
 _Deliver = Callable[[Batch, Caller, list[Claim]], Awaitable[Outcome]]
+_Store = Callable[[list[Claim], list[Reply]], Awaitable[object]]
+
+
+class _Group(Struct, gc=False):
+    caller: Caller
+    reply_each: ReplyEach | None
+    batches: list[Batch]
+    answers: list[_Answer]
+    claims: list[Claim]  # one for each, or none
 
 
 class Singles:
-    def __init__(self, deliver: _Deliver, max_together: int) -> None:
-        """`deliver` takes records that stand or fall alone."""
+    def __init__(self, deliver: _Deliver, store: _Store, max_together: int) -> None:
+        """`deliver` takes records that stand or fall alone, and `store` the replies for their keys."""
         self._loop = asyncio.get_running_loop()
         self._deliver = deliver
+        self._store = store
         self._max_together = max_together
-        self._gathering: dict[Hashable, _Waiting] = {}
+        self._gathering: dict[Hashable, _Group] = {}
         self._under_way: dict[str, dict[int, float]] = {}  # each topic's groups and their starts, in order
 
-    def add(self, batch: Batch, caller: Caller, claims: Sequence[Claim]) -> "asyncio.Future[list[Outcome]]":
+    def add(self, batch: Batch, request: Request) -> _Answer:
         """The future gives, or raises, what the request would have got alone."""
+        claims = request.claims
         # A null needs no schema, so it must not share the look-up, or the refusal, of what does.
         kind = (
             batch.topic,
-            caller.name,
+            request.caller.name,
+            request.reply_each,
             batch.key_ref,
             batch.value_ref,
             batch.keys[0] == NULL,
@@ -42,38 +57,55 @@ class Singles:
             batch.bytes_encoding,
             batch.default_bytes_encoding,
         )
-        waiting = self._gathering.get(kind)
-        if waiting is None or len(waiting) >= self._max_together:
-            waiting, starts = [], self._under_way.get(batch.topic)
+        group = self._gathering.get(kind)
+        if group is None or len(group.batches) >= self._max_together:
+            group = _Group(request.caller, request.reply_each, [], [], [])
+            starts = self._under_way.get(batch.topic)
             if not starts or monotonic() - next(iter(starts.values())) < STALLED_SECONDS:
-                self._gathering[kind] = waiting
-            spawn(self._run(kind, waiting, caller))
-        answer: asyncio.Future[list[Outcome]] = asyncio.Future(loop=self._loop)
-        waiting.append((batch, answer, claims))
+                self._gathering[kind] = group
+            spawn(self._run(kind, group))
+        answer: _Answer = self._loop.create_future()
+        group.batches.append(batch)
+        group.answers.append(answer)
+        if claims:
+            group.claims += claims
         return answer
 
-    async def _run(self, kind: Hashable, waiting: _Waiting, caller: Caller) -> None:
-        if self._gathering.get(kind) is waiting:
+    async def _run(self, kind: Hashable, group: _Group) -> None:
+        if self._gathering.get(kind) is group:
             del self._gathering[kind]
-        batch = joined([batch for batch, _, _ in waiting])
+        batch = joined(group.batches)
         batch.headers_size = None
         starts = self._under_way.setdefault(batch.topic, {})
-        starts[id(waiting)] = monotonic()
+        starts[id(group)] = monotonic()
         try:
-            outcome = await self._deliver(batch, caller, [claim for _, _, own in waiting for claim in own])
+            outcome = await self._deliver(batch, group.caller, group.claims)
+            mishaps = (
+                outcome.refused or outcome.dead_letters or (outcome.receipt and outcome.receipt.failures)
+            )
+            if mishaps or group.reply_each is None:
+                return self._tell_each(group, outcome)
+            replies = group.reply_each(batch, outcome)
+            del outcome
+            if group.claims:
+                await self._store(group.claims, replies)
+            for answer, reply in zip(group.answers, replies, strict=True):
+                if not answer.done():  # else its handler was cancelled, at shutdown
+                    answer.set_result(reply)
         except Exception as error:
-            for _, answer, _ in waiting:
+            for answer in group.answers:
                 if not answer.done():
                     answer.set_exception(error.but() if isinstance(error, SidecarError) else error)
-            return
         finally:
-            del starts[id(waiting)]
+            del starts[id(group)]
             if not starts:
                 del self._under_way[batch.topic]
+
+    def _tell_each(self, group: _Group, outcome: Outcome) -> None:
         messages, receipt, refused = outcome.messages, outcome.receipt, outcome.refused
         dead_letters = outcome.dead_letters
-        for index, (batch, answer, claims) in enumerate(waiting):
-            if answer.done():  # its handler was cancelled, at shutdown
+        for index, answer in enumerate(group.answers):
+            if answer.done():
                 continue
             if index not in refused:
                 own = Outcome(
@@ -84,7 +116,8 @@ class Singles:
                     {0: dead_letters[index]} if dead_letters and index in dead_letters else None,
                 )
                 answer.set_result([own])
-            elif refused[index].cause is Cause.TOO_LARGE and len(waiting) > 1:  # perhaps only together
-                spawn(self._run(None, [(batch, answer, claims)], caller))
+            elif refused[index].cause is Cause.TOO_LARGE and len(group.answers) > 1:  # perhaps only together
+                batches, claims = group.batches[index : index + 1], group.claims[index : index + 1]
+                spawn(self._run(None, replace(group, batches=batches, answers=[answer], claims=claims)))
             else:
                 answer.set_exception(refused[index].but(index=None if refused[index].index is None else 0))

@@ -86,7 +86,7 @@ class KeyStore(Protocol):
     def claim(self, changes: list[Change]) -> Awaitable[bool]:
         """False if another process got there first. If it raises, the changes may or may not be made."""
 
-    def settle(self, change: Change) -> Awaitable[object]:
+    def settle(self, changes: list[Change]) -> Awaitable[object]:
         """Never raises: what cannot be stored now is stored as soon as it can be."""
 
     def held_bytes(self) -> int: ...

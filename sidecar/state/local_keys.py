@@ -88,8 +88,8 @@ class LocalKeys:
     def claim(self, changes: list[Change]) -> Awaitable[bool]:
         return self._saves.add(changes)
 
-    def settle(self, change: Change) -> Awaitable[object]:
-        return self._saves.add([change])
+    def settle(self, changes: list[Change]) -> Awaitable[object]:
+        return self._saves.add(changes)
 
     def held_bytes(self) -> int:
         return (

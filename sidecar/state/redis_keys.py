@@ -83,11 +83,12 @@ class RedisKeys:
     async def claim(self, changes: list[Change]) -> bool:
         return all([await self._replace(change) for change in changes])
 
-    async def settle(self, change: Change) -> None:
-        self._unsaved[change.key] = change
+    async def settle(self, changes: list[Change]) -> None:
+        self._unsaved |= {change.key: change for change in changes}
         self._saving = self._saving or tasks.repeat(0.25, self._save_all)
-        with suppress(SidecarError):
-            await self._save(change)
+        for change in changes:
+            with suppress(SidecarError):
+                await self._save(change)
 
     def held_bytes(self) -> int:
         return sum(500 + len(change.entry) for change in self._unsaved.values()) if self._away else 0

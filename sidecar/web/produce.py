@@ -36,9 +36,8 @@ async def produce(
         body = arrived_body(http, limits) or await read_body(http, limits, reservation, caller)
         call = Call(target.params, target.query, headers, body, reservation.require)
         batches = dialect.parse(call)
-        request = Request(batches, caller, reservation, dialect.reply, target.options)
-        if "traceparent" in headers or tracing.spans:
-            tracing.trace(http, request)
+        request = Request(batches, caller, reservation, dialect.reply, target.options, dialect.reply_each)
+        tracing.trace(http, request)
         if "Idempotency-Key" in headers and batches:
             request.key = idempotency_key(http, target, batches, body, identity and identity(call))
         del call, body  # so that it is freed once it is encoded, and not held while the broker works
@@ -62,6 +61,6 @@ def idempotency_key(
     if not 0 < len(text) <= MAX_IDEMPOTENCY_KEY_LENGTH:
         raise Refused(f"Idempotency-Key must be 1 to {MAX_IDEMPOTENCY_KEY_LENGTH} characters")
     format = batches[0].value_ref.format  # in v2 it comes from the content type
-    digest = sha256(f"{target.identity} {format} {more!a} ".encode())
+    digest = sha256(f"{target.identity} {format!s} {more!a} ".encode())
     digest.update(body)
     return IdempotencyKey(text, digest.digest())

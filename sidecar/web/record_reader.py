@@ -1,6 +1,7 @@
 """The records of a v3 body, as they arrive."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from time import monotonic
 
 from aiohttp import web
@@ -31,13 +32,12 @@ class RecordReader:
         self.error: SidecarError | None = None  # why it ended, unless the body did
         self.progress_at = monotonic()
         self._begun = False
-        self._content = request.content
-        self._plain = "Content-Encoding" not in request.headers
-        self._pieces = body_pieces(request)
-        self._next_piece: asyncio.Future[bytes | None] | None = None
-        self._splitter = Splitter()
+        self._request = request
         self._limits = limits
         self._capacity = capacity
+        self._pieces: AsyncIterator[bytes] | None = None
+        self._next_piece: asyncio.Future[bytes | None] | None = None
+        self._splitter = Splitter()
         self._held = Reservation(capacity)  # for a record that spans several pieces
         self._held.assign(caller.name, request.path)
 
@@ -46,26 +46,39 @@ class RecordReader:
         """Whether a record has begun and not ended."""
         return bool(self._splitter.held)
 
+    def rest_if_arrived(self) -> Arrival | None:
+        """Ends the reading, if the body's end is here. The last of it needs no split."""
+        content = self._request.content
+        if (
+            not content.is_eof()
+            or self._next_piece is not None
+            or content.exception()
+            or "Content-Encoding" in self._request.headers
+        ):
+            return None
+        return self._read(b"".join((self._splitter.held, content.read_nowait())), is_last=True)
+
     async def receive(self, patience: float) -> Arrival | None:
         """What the next piece of the body completes. None if that is nothing, or if none comes in time."""
-        content, piece = self._content, None
+        if (rest := self.rest_if_arrived()) or self.ended:
+            return rest
+        self._pieces = self._pieces or body_pieces(self._request)
         try:
-            if self._plain and self._next_piece is None and content.is_eof() and not content.exception():
-                text = b"".join((self._splitter.held, content.read_nowait()))  # the last of it needs no split
-            else:
-                # Cancelling a read would end the body, so one that is not done is kept for the next call.
-                self._next_piece = self._next_piece or asyncio.ensure_future(anext(self._pieces, None))
-                if not (await asyncio.wait([self._next_piece], timeout=patience))[0]:
-                    return None
-                piece, self._next_piece = self._next_piece.result(), None
-                text = bytes(self._splitter.held) if piece is None else await self._completed_by(piece)
+            # Cancelling a read would end the body, so one that is not done is kept for the next call.
+            self._next_piece = self._next_piece or asyncio.ensure_future(anext(self._pieces, None))
+            if not (await asyncio.wait([self._next_piece], timeout=patience))[0]:
+                return None
+            piece, self._next_piece = self._next_piece.result(), None
+            text = bytes(self._splitter.held) if piece is None else await self._completed_by(piece)
         except SidecarError as error:
             self.end(error)
             return None
-        items, broken = (
-            read_records(text, self._limits.max_body_bytes, self._held.require) if text else ([], None)
-        )
-        if broken or piece is None:
+        return self._read(text, is_last=piece is None)
+
+    def _read(self, text: bytes, *, is_last: bool) -> Arrival | None:
+        most = self._limits.max_body_bytes
+        items, broken = read_records(text, most, self._held.require) if text else ([], None)
+        if broken or is_last:
             self.end(broken)
         return Arrival(items, text) if items else None
 
@@ -89,7 +102,7 @@ class RecordReader:
         if self._next_piece is not None:
             await asyncio.wait([self._next_piece])
         try:
-            while await self._content.readany():
+            while await self._request.content.readany():
                 pass
         except Exception:  # aiohttp hands on whatever broke the connection or the chunking
             return
@@ -119,7 +132,8 @@ class RecordReader:
         return text
 
     def _release_held(self) -> None:
-        self._held.take(-self._held.payload)
+        if self._held.payload:
+            self._held.take(-self._held.payload)
 
     async def _grow_patiently(self, size: int) -> None:
         started = monotonic()

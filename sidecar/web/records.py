@@ -8,7 +8,7 @@ from aiohttp import web
 from sidecar.config import Limits
 from sidecar.core import Caller, Reply
 from sidecar.dialects.confluent_v3 import read_entries, to_batches
-from sidecar.dialects.confluent_v3_reports import Reports
+from sidecar.dialects.confluent_v3_reports import Reports, reply_each_in
 from sidecar.errors import Cause, Refused, Unavailable
 from sidecar.pipeline.capacity import Reservation
 from sidecar.pipeline.produce import Pipeline
@@ -42,15 +42,18 @@ class Records:
         reader = RecordReader(http, self._limits, pipeline.capacity, caller)
         arrivals, taken = None, 0
         try:
-            single_only = _single_only(http, target)
-            arrivals = await self._opening(reader, self._limits.body_timeout if single_only else END_GRACE)
+            if arrival := reader.rest_if_arrived():
+                arrivals = [arrival]
+            else:
+                grace = self._limits.body_timeout if _single_only(http, target) else END_GRACE
+                arrivals = await self._opening(reader, grace)
             if time() >= caller.expires_at:
                 problem = "the token expired before a record arrived"
                 raise Refused(problem, Cause.EXPIRED_TOKEN, remedy="use a fresh one")
             if reader.ended and not reader.error and len(arrivals) == len(arrivals[0].items) == 1:
                 taken = 1
                 return await pipeline.produce(_single(http, target, caller, reservation, arrivals.pop()))
-            if single_only:
+            if single_only := _single_only(http, target):
                 raise reader.error or _not_offered(single_only, "a stream")
             await pipeline.require_topic(topic)
             return await Stream(pipeline, self._backlog, http, target, caller, reader).run(arrivals)
@@ -115,9 +118,11 @@ def _single(
     records = to_batches(target.params["topic"], arrival.items, len(arrival.text))
     if records.errors:
         raise records.errors[0]
-    reply = Reports(target.params["cluster"], records).of_one
-    key = idempotency_key(http, target, records.batches, arrival.text.strip())
-    request = Request(records.batches, caller, reservation, reply, target.options, key=key)
+    cluster, headers = target.params["cluster"], http.headers
+    reply = Reports(cluster, records).of_one
+    request = Request(records.batches, caller, reservation, reply, target.options, reply_each_in(cluster))
+    if "Idempotency-Key" in headers:
+        request.key = idempotency_key(http, target, records.batches, arrival.text.strip())
     tracing.trace(http, request)
     return request
 

@@ -31,6 +31,8 @@ spans: "Spans | None" = None
 def trace(http: web.BaseRequest, request: Request) -> None:
     """Gives the request its `trace`. An invalid context is ignored, as the standard says."""
     headers = http.headers
+    if spans is None and "traceparent" not in headers:
+        return
     parent = headers.get("traceparent", "")
     continued = _TRACEPARENT.fullmatch(parent)
     if spans is not None:

@@ -27,6 +27,7 @@ _NO_RECORDS = Reply(200, b'{"offsets":[],"requestStatus":"OK"}')
 
 
 class Events:
+    reply_each = staticmethod(light4j.reply_each)
     refuse = staticmethod(partial(light4j.refusal, _PARAMETER_FOR))
 
     def __init__(self, settings: Settings) -> None:

@@ -2,7 +2,7 @@
 
 The broker refuses a whole batch for one bad record, other requests' records included. So we refuse what we
 can know beforehand. Where we may not read a topic's settings, we learn from what the broker has accepted, and
-call a XX in isolation.
+send in isolation whatever goes beyond that.
 """
 
 import time

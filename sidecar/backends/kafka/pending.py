@@ -34,6 +34,7 @@ class PendingSend(Struct, eq=False):
     throttling: str = ""  # for the errors of a send that ran out of time under a quota
     stalled_partitions: set[int | None] | None = None
     eventual: asyncio.Future[Receipt] | None = None
+    handed_at: float = 0  # to librdkafka
     finished: bool = False
 
     @property

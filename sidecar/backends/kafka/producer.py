@@ -22,6 +22,7 @@ from sidecar.backends.kafka.failures import (
 )
 from sidecar.backends.kafka.librdkafka import Attempts, ReportInspector, Wakeup
 from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT, TopicMetadata
+from sidecar.backends.kafka.pacing import Pacer
 from sidecar.backends.kafka.pending import PendingSend
 from sidecar.core import Messages
 from sidecar.tasks import SingleFlight
@@ -50,7 +51,6 @@ class Producer:
         self.used_at = monotonic()
         self._metadata = metadata
         self._loop = asyncio.get_running_loop()
-        self._unqueued: list[PendingSend] = []
         self._prefetches: SingleFlight[bool] = SingleFlight()
         self._threads = ThreadPoolExecutor(2, "kafka-producer")
         self._retired_at = self._purged_at = self._give_up_at = inf
@@ -60,7 +60,9 @@ class Producer:
             cimpl.Producer,
             properties | {"error_cb": metadata.note_error, "throttle_cb": metadata.note_throttle},
         )
-        self._stalled_after = STALLED_AFTER + float(properties["linger.ms"]) / 1000
+        linger = float(properties["linger.ms"]) / 1000
+        self._stalled_after = STALLED_AFTER + linger
+        self._pacer = Pacer(self._produce, linger, self.batch_bytes)
         # No record is retried sooner: librdkafka's jitter is a fifth.
         backoff_ms = min(int(properties["retry.backoff.ms"]), int(properties["retry.backoff.max.ms"]))
         self._first_retry = 0.8 * backoff_ms / 1000
@@ -96,15 +98,12 @@ class Producer:
             raise self._metadata.unreachable()
 
     def send(self, messages: Messages, deadline: float, read_timestamps: bool = False) -> PendingSend:
-        if not self._unqueued:
-            # What one turn of the loop encodes leaves together, in fewer and so cheaper Kafka requests.
-            self._loop.call_soon(self._queue_all)
-            self.used_at = monotonic()
+        self.used_at = monotonic()
         size, done = len(messages.values), self._loop.create_future()
         send = PendingSend(
             messages, deadline, self.used_at, done, size, [-1] * size, [-1] * size, {}, read_timestamps
         )
-        self._unqueued.append(send)
+        self._pacer.add(send, self.partition_counts.get(messages.topic, 1))
         self.sends[send] = None
         return send
 
@@ -140,8 +139,8 @@ class Producer:
         """Freeing the client waits for its threads, one of which may be waiting for DNS."""
         self.closed = True
         self.retire()
+        self._pacer.close()
         self.abandon_sends()
-        self._unqueued.clear()
         self._wakeup.close()
         self._inspector.enable(False)
         self.client.purge(blocking=False)
@@ -159,31 +158,33 @@ class Producer:
         self.sends.pop(send, None)
         if not self.sends:
             self.ordered_topics.clear()
+        self._pacer.finished(send)
         send.finish()
 
-    def _queue_all(self) -> None:
-        unqueued, self._unqueued = self._unqueued, []
-        for send in unqueued:
-            self._produce(send)
+    def _reporter(self, send: PendingSend) -> Callable[[int, KafkaError | None, Any], None]:
+        """It runs for every record, and a closure is the quickest to call."""
+        partitions, offsets = send.partitions, send.offsets
 
-    def _report(self, send: PendingSend, index: int, error: KafkaError | None, message: Any) -> None:
-        send.partitions[index] = message.partition()
-        if error is None and (offset := message.offset()) is not None:
-            send.offsets[index] = offset
-            if send.read_timestamps:
-                _note_timestamp(send, index, message)
-            if self._renumbered_at > send.queued_at and self._attempts(send, answered=True).unanswered:
-                send.offsets[index], send.errors[index] = -1, PERHAPS_TWICE
-        else:
-            if send.partitions[index] is None:
-                send.partitions[index] = -1
-            send.errors[index] = PRESUMED if error is None else self._interpret(send, error)
-        send.waiting -= 1
-        if not send.waiting:
-            self._finish(send)
+        def report(index: int, error: KafkaError | None, message: Any) -> None:
+            partitions[index] = message.partition()
+            if error is None and (offset := message.offset()) is not None:
+                offsets[index] = offset
+                if send.read_timestamps:
+                    _note_timestamp(send, index, message)
+                if self._renumbered_at > send.handed_at and self._attempts(send, answered=True).unanswered:
+                    offsets[index], send.errors[index] = -1, PERHAPS_TWICE
+            else:
+                if partitions[index] is None:
+                    partitions[index] = -1
+                send.errors[index] = PRESUMED if error is None else self._interpret(send, error)
+            send.waiting -= 1
+            if not send.waiting:
+                self._finish(send)
+
+        return report
 
     def _produce(self, send: PendingSend) -> None:
-        messages, report = send.messages, MethodType(self._report, send)
+        messages, report = send.messages, self._reporter(send)
         asked, stamps = messages.partitions, messages.timestamps
         produce: Any = self.client.produce
         queued: list[None] = []
@@ -247,7 +248,7 @@ class Producer:
         if self._transactional:  # an abort hides every attempt
             return Attempts(requeued=False, unanswered=False)
         self._inspector.enable(True)
-        possible = not answered or monotonic() - send.queued_at >= self._first_retry
+        possible = not answered or monotonic() - send.handed_at >= self._first_retry
         return Attempts(requeued=possible, unanswered=possible)
 
     def _interpret(self, send: PendingSend, error: KafkaError) -> KafkaError:
@@ -258,7 +259,7 @@ class Producer:
             return NEVER_SENT if never_sent else error
         self._renumbered_at = now = monotonic()
         # A refusal also requeues the batches behind it. Otherwise a requeue means a change of leader.
-        if attempts.unanswered or (attempts.requeued and self._refused_at < send.queued_at):
+        if attempts.unanswered or (attempts.requeued and self._refused_at < send.handed_at):
             return refused_on_retry(error)
         self._refused_at = now
         return error

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import msgspec
 from msgspec import Raw
 
 from sidecar.codec.compact import compact_array, split_array
@@ -12,6 +13,8 @@ from sidecar.core import Codec, Format, Side
 from sidecar.errors import InvalidValue
 
 _LONG_BYTES = 2**20  # as a Python string, text with one emoji takes four bytes for every character
+
+_read_standard_base64 = msgspec.json.Decoder(bytes | None).decode
 
 
 def _unescape(piece: bytes) -> bytes:
@@ -30,8 +33,10 @@ class _Binary(_Schemaless):
 
     @staticmethod
     def _encode_one(item: Raw) -> bytes | None:
-        value = read_json(item)
-        return None if value is None else read_base64(value)
+        try:
+            return _read_standard_base64(item)
+        except msgspec.ValidationError:
+            return read_base64(read_json(item))
 
 
 class _Text(_Schemaless):

@@ -97,7 +97,8 @@ class EnvelopeReader(Generic[T]):
     def _survey(self, body: bytes, require_memory: Callable[[int], None]) -> None:
         """Stops at a limit, where decoding would first build millions of empty records or headers."""
         # Each of those needs a comma, and counting commas costs far less than what follows.
-        if (most := body.count(b",")) <= _UNSURVEYED_COMMAS:
+        # `replace` skips from one to the next, several times as fast as `count`.
+        if (most := len(body) - len(body.replace(b",", b"", _UNSURVEYED_COMMAS))) < _UNSURVEYED_COMMAS:
             with suppress(Refused):
                 require_memory(most * PARSED_HEADER_BYTES)
                 return

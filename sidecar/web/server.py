@@ -5,7 +5,6 @@ import logging
 import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from time import perf_counter
 from typing import cast
 
@@ -43,8 +42,12 @@ class Listener:
         self._acceptor: Acceptor | None = None
         self._outbox = Outbox()
         self._opened = ExitStack()
+        loop = asyncio.get_running_loop()
         self._server = web.Server(
-            self._handle, request_factory=partial(web.BaseRequest, loop=asyncio.get_running_loop())
+            self._handle,
+            request_factory=lambda message, payload, protocol, writer, task: web.BaseRequest(
+                message, payload, protocol, writer, task, loop
+            ),
         )
 
     def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:

@@ -24,7 +24,7 @@ class _Lane:
         self.timer: asyncio.TimerHandle | None = None
         # Guesses at when some partition has five records, and at when one has more than a batch.
         self.many_records = max(_UNCONFIRMED_RECORDS, partitions)
-        self.many_bytes = batch_bytes * ((partitions + 1) // 2)
+        self.many_bytes = batch_bytes * max(1, 0.7 * partitions)
 
 
 class Pacer:
@@ -82,9 +82,8 @@ class Pacer:
             if lane.records >= lane.many_records:
                 began = next(iter(lane.handed)).handed_at
                 left = min(began, send.queued_at) + LONGEST_WAIT - now
-                if left > 0 and (
-                    now - began > self._linger or lane.size + send.messages.size > lane.many_bytes
-                ):
+                lingering = now - began <= self._linger
+                if left > 0 and not (lingering and lane.size + send.messages.size <= lane.many_bytes):
                     lane.timer = self._loop.call_later(left, self._look_at, lane)
                     return
             lane.waiting.popleft()

@@ -9,7 +9,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from hashlib import blake2s
-from time import monotonic, time
+from time import monotonic, time, time_ns
 
 from msgspec.structs import replace
 
@@ -51,13 +51,12 @@ class Idempotency:
         assert request.key is not None
         name, digest = request.caller.name, request.key.digest[:16]
         text = f"{len(name)}:{name}{request.key.text}"
-        key = blake2s(text.encode(errors="surrogatepass")).digest()[:16]
+        key = blake2s(text.encode("utf-8", "surrogatepass")).digest()[:16]
         if key in self._claims and (interim := await self._wait_for_own(key, digest)):
             return interim
-        claim = self._claims[key] = Claim(key, Entry(digest, int(time() * 1000)))
+        claim = self._claims[key] = Claim(key, Entry(digest, time_ns() // 1_000_000))
         try:
-            found = await self.store.find(key)
-            claim.replaces = (found,)
+            found = NO_ENTRY if self.store.surely_lacks(key) else await self.store.find(key)
             if found and (reply := await self._replay(request, claim, found)):
                 return reply
             entry, request.claims = claim.entry, (claim,)
@@ -91,7 +90,8 @@ class Idempotency:
         finally:
             if claim.interim is None:
                 del self._claims[key]
-            claim.wake()
+            if claim.changed:
+                claim.wake()
 
     async def mark_sending(self, claims: Sequence[Claim]) -> None:
         """Must return before the broker is given any of their records."""

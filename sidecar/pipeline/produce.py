@@ -101,7 +101,10 @@ class Pipeline:
             and earlier is None
             and not batch.unreadable
             # Another replica may take a key first, and the spool stores a key with its own request's reply.
-            and not (request.claims and (self.idempotency.store.shared or self._spool_for([batch.topic])))
+            and not (
+                request.claims
+                and (self.idempotency.store.shared or (self._spools and self._spool_for([batch.topic])))
+            )
         ):
             return self._singles.add(batch, request)
         return self._deliver_alone(request, earlier)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sidecar.core import Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, ReplyEach, Stage
 from sidecar.pipeline.capacity import Reservation
-from sidecar.state.keys import Change, Entry, pack
+from sidecar.state.keys import NO_ENTRY, Change, Entry, pack
 
 
 class Options(Struct, frozen=True, gc=False):
@@ -31,7 +31,9 @@ class Claim(Struct, gc=False):
 
     key: bytes
     entry: Entry  # as it was before the attempt
-    replaces: tuple[bytes, ...] = ()  # what the store held then, and all that the attempt has put there
+    replaces: tuple[bytes, ...] = (
+        NO_ENTRY,
+    )  # what the store held then, and all that the attempt has put there
     marked: bool = False  # as `sending`
     stored: Reply | None = None  # the reply, if it went to disk with spooled records
     interim: Reply | None = None  # the 504, while its records are still being tried

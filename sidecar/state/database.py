@@ -5,13 +5,13 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sidecar.errors import ConfigError
 from sidecar.state.folder import lock
+from sidecar.state.worker import Worker
 
 T = TypeVar("T")
 
@@ -138,10 +138,10 @@ class Database:
         self._find_folder = find_folder
         self._connection: sqlite3.Connection | None = None
         self._opened = ExitStack()
-        self._thread = ThreadPoolExecutor(1, "state")
+        self._thread = Worker("state")
 
     def run(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+        return self._thread.run(work, *arguments)
 
     def query(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         """Gives `work` the connection as its first argument."""
@@ -166,4 +166,4 @@ class Database:
     async def close(self) -> None:
         if self.folder is not None:
             await self.run(lambda: self._opened.close())
-        self._thread.shutdown(wait=False)
+        self._thread.stop()

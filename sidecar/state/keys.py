@@ -80,6 +80,9 @@ class KeyStore(Protocol):
 
     shared: bool  # with other processes, so that `replaces` matters
 
+    def surely_lacks(self, key: bytes) -> bool:
+        """True only if `find` would give NO_ENTRY."""
+
     def find(self, key: bytes) -> Awaitable[bytes]:
         """The entry, or NO_ENTRY. Raises if it cannot tell, or has no room for a key that it lacks."""
 

@@ -77,13 +77,16 @@ class LocalKeys:
             lambda: len(self._unwritten),
         )
 
-    async def find(self, key: bytes) -> bytes:
+    def surely_lacks(self, key: bytes) -> bool:
+        # The order matters: on the other thread, a key enters the filter before it leaves memory.
+        if self._problem or self._unwritten or (known := self._filter) is None:
+            return False
+        return known.lacks(hash_of(key))
+
+    def find(self, key: bytes) -> Awaitable[bytes]:
         if self._upkeep is None:
             self._upkeep = tasks.repeat(0.5, self.tidy)
-        # The order matters: on the other thread, a key enters the filter before it leaves memory.
-        if not (self._problem or self._unwritten) and (known := self._filter) and known.lacks(hash_of(key)):
-            return NO_ENTRY
-        return await self._finds.add(key)
+        return self._finds.add(key)
 
     def claim(self, changes: list[Change]) -> Awaitable[bool]:
         return self._saves.add(changes)

@@ -74,6 +74,9 @@ class RedisKeys:
         self._saving: asyncio.Task[None] | None = None
         self._away = False
 
+    def surely_lacks(self, key: bytes) -> bool:
+        return False
+
     async def find(self, key: bytes) -> bytes:
         if key in self._unsaved:
             await self._save(self._unsaved[key])

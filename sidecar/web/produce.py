@@ -1,12 +1,14 @@
 """The handler of every route that takes a whole body of records."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from hashlib import sha256
+from typing import Any
 
 from aiohttp import web
 
 from sidecar.config import Limits
-from sidecar.core import Batch, Caller, Reply
+from sidecar.core import Batch, Caller, Format, Reply
 from sidecar.dialects import Call, Dialect
 from sidecar.errors import Refused, SidecarError
 from sidecar.pipeline.produce import Pipeline
@@ -61,6 +63,11 @@ def idempotency_key(
     if not 0 < len(text) <= MAX_IDEMPOTENCY_KEY_LENGTH:
         raise Refused(f"Idempotency-Key must be 1 to {MAX_IDEMPOTENCY_KEY_LENGTH} characters")
     format = batches[0].value_ref.format  # in v2 it comes from the content type
-    digest = sha256(f"{target.identity} {format!s} {more!a} ".encode())
+    digest = _hash_of(target.identity, format, more and ascii(more)).copy()
     digest.update(body)
     return IdempotencyKey(text, digest.digest())
+
+
+@lru_cache(64)
+def _hash_of(url: str, format: Format | None, more: object) -> Any:
+    return sha256(f"{url} {format} {more} ".encode())

@@ -8,8 +8,8 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Awaitable, Callable
+from itertools import count, pairwise
 from pathlib import Path
 from statistics import median
 from uuid import uuid4
@@ -34,7 +34,8 @@ from tests.services.sidecar import Sidecar
 MAX_COST_RATIO = 1.5
 MAX_MB = 100
 MAX_START_SECONDS = 2.0
-ROUNDS = 3
+ROUNDS = 5
+TURNS = 9  # in a round: short ones, so that both sides meet the same machine
 REPLY = b'{"offsets":[{"partition":1,"offset":123456}],"value_schema_id":1,"requestStatus":"OK"}'
 
 
@@ -91,41 +92,42 @@ class Bench:
 
     async def keys(self, folder: str, stored: int) -> list[Row]:
         await store_keys(folder, stored)
-        (topic, body), numbers, requests = self.body(1), count(), 45_000  # enough for a round of indexing
+        (topic, body), numbers, requests = self.body(1), count(), 5000  # a round then has one of indexing
         plain, keyed = spell(topic, body), spell(topic, body, "Idempotency-Key: \0\r\n").split(b"\0")
-        ways = [lambda: plain, lambda: (b"%032x" % next(numbers)).join(keyed)]
-        costs: list[list[float]] = [[], []]
-        with self.sidecar(folder) as sidecar:
-            for way in ways:
-                await send(sidecar.port, way, 2000, 128, 200)
-            for _ in range(ROUNDS):
-                for way, own in zip(ways, costs, strict=True):
-                    before = cpu_seconds(sidecar.pid)
-                    await send(sidecar.port, way, requests, 128, 200)
-                    await asyncio.sleep(1)  # for what is done in the background
-                    own.append((cpu_seconds(sidecar.pid) - before) / requests)
-            memory = peak_mb(sidecar.pid)
-        self._require(topic, 2 * (2000 + ROUNDS * requests))
+
+        def with_key() -> bytes:
+            return (b"%032x" % next(numbers)).join(keyed)
+
+        with self.sidecar(f"{folder}/other") as usual, self.sidecar(folder) as dearer:
+            costs = await _take_turns(
+                requests,
+                (usual, lambda: send(usual.port, lambda: plain, requests, 128, 200)),
+                (dearer, lambda: send(dearer.port, with_key, requests, 128, 200)),
+            )
+            memory = peak_mb(dearer.pid)
+        self._require(topic, 2 * requests * TURNS * (1 + ROUNDS))
+        on_disk = f"{_megabytes(folder):,.0f} MB on disk for {stored + next(numbers):,}"
         return [
             _ratio(f"1 record, keyed against unkeyed, {stored:,} keys stored", *costs),
-            Row(
-                "",
-                f"peak {memory:.0f} MB; {_megabytes(folder):,.0f} MB on disk for {stored + next(numbers):,}",
-            ),
+            Row("", f"peak {memory:.0f} MB; {on_disk}"),
         ]
 
     async def spool(self, folder: str) -> list[Row]:
-        ways, requests = [(*self.body(100), status) for status in (200, 202)], 3000
-        costs: list[list[float]] = [[], []]
-        with self.sidecar(folder, ways[1][0]) as sidecar:
-            for round in range(1 + ROUNDS):
-                for (topic, body, status), own in zip(ways, costs, strict=True):
-                    request, before = spell(topic, body), cpu_seconds(sidecar.pid)
-                    await send(sidecar.port, lambda: request, requests if round else 100, 32, status)  # noqa: B023
-                    await drained(sidecar)
-                    own += [(cpu_seconds(sidecar.pid) - before) / requests] if round else []
-        self._require(ways[0][0], 100 * (100 + ROUNDS * requests))
-        self._require(ways[1][0], 100 * (100 + ROUNDS * requests))
+        (direct, body), (spooled, its_body), requests = self.body(100), self.body(100), 1000
+        plain, deposit = spell(direct, body), spell(spooled, its_body)
+
+        async def accept_and_drain() -> None:
+            await send(dearer.port, lambda: deposit, requests, 32, 202)
+            await drained(dearer)
+
+        with self.sidecar(f"{folder}/other") as usual, self.sidecar(folder, spooled) as dearer:
+            costs = await _take_turns(
+                requests,
+                (usual, lambda: send(usual.port, lambda: plain, requests, 32, 200)),
+                (dearer, accept_and_drain),
+            )
+        for topic in direct, spooled:
+            self._require(topic, 100 * requests * TURNS * (1 + ROUNDS))
         return [_ratio("100 records, spooled and drained against direct", *costs)]
 
     async def backlog(self, folder: str, megabytes: int) -> list[Row]:
@@ -166,6 +168,20 @@ class Bench:
             raise MeasurementError(
                 f"{records:,} records were accepted, and the topic's offsets come to {found:,}"
             )
+
+
+async def _take_turns(
+    requests: int, *sides: tuple[Sidecar, Callable[[], Awaitable[None]]]
+) -> list[list[float]]:
+    """For each side, the CPU that a request took in each round, with all that its process did afterwards."""
+    readings: list[list[float]] = [[] for _ in sides]
+    for _ in range(1 + ROUNDS):  # the first warms up
+        for _, load in sides * TURNS:
+            await load()
+        await asyncio.sleep(1)
+        for (sidecar, _), own in zip(sides, readings, strict=True):
+            own.append(cpu_seconds(sidecar.pid))
+    return [[(after - before) / TURNS / requests for before, after in pairwise(own)] for own in readings]
 
 
 def _ratio(case: str, usual: list[float], dearer: list[float]) -> Row:

@@ -5,7 +5,6 @@ The 48-bit time is exactly 8 characters, so the 14 random ones are made ahead, i
 
 import os
 from base64 import urlsafe_b64encode
-from binascii import b2a_base64
 from time import time_ns
 
 from sidecar.core import CORRELATION_HEADER, TRACEABILITY_HEADER, Batch, Headers
@@ -16,7 +15,6 @@ _VERSION = bytes(0x70 | byte & 0x0F for byte in range(256))
 _VARIANT = bytes(0x80 | byte & 0x3F for byte in range(256))
 _RANDOM_BITS = 0x0FFF_3FFF_FFFF_FFFF_FFFF
 _VERSION_AND_VARIANT = 0x7000_8000_0000_0000_0000
-_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 _tails: list[bytes] = []
 _head = b""
@@ -52,11 +50,8 @@ def fresh_headers(count: int) -> list[Headers]:
 def derived_headers(seeds: list[tuple[int, bytes]], places: range) -> list[Headers]:
     """For each seed, which is a time in milliseconds and a hash, the ids of those places in its request."""
     firsts = [ms << 80 | int.from_bytes(hash) & _RANDOM_BITS | _VERSION_AND_VARIANT for ms, hash in seeds]
-    return [
-        [(CORRELATION_HEADER, b2a_base64((first ^ place).to_bytes(16)).translate(_URL_SAFE, b"=\n"))]
-        for first in firsts
-        for place in places
-    ]
+    padded = b"\0\0".join([(first ^ place).to_bytes(16) for first in firsts for place in places]) + b"\0\0"
+    return [[(CORRELATION_HEADER, id)] for id in _spelled(padded, 24)]
 
 
 def _random_tails(count: int) -> list[bytes]:
@@ -65,6 +60,11 @@ def _random_tails(count: int) -> list[bytes]:
     random[0::12] = random[0::12].translate(_VERSION)
     random[2::12] = random[2::12].translate(_VARIANT)
     random[10::12] = bytes(count)
-    text = bytearray(urlsafe_b64encode(random))
-    text[14::16] = text[15::16] = b" " * count
+    return _spelled(random, 16)
+
+
+def _spelled(padded: bytes | bytearray, width: int) -> list[bytes]:
+    """Base64 in pieces of that width, each without its last two characters."""
+    text = bytearray(urlsafe_b64encode(padded))
+    text[width - 2 :: width] = text[width - 1 :: width] = b" " * (len(text) // width)
     return bytes(text).split()

@@ -12,6 +12,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import islice
 
 import msgspec
 
@@ -29,7 +30,7 @@ from sidecar.state.database import (
     used_bytes,
 )
 from sidecar.state.groups import Groups
-from sidecar.state.key_filter import HASHES, KeyFilter, hash_of
+from sidecar.state.key_filter import HASHES, KeyFilter, hashes_of
 from sidecar.state.keys import NO_ENTRY, Change, no_room, pack
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ class LocalKeys:
         # The order matters: on the other thread, a key enters the filter before it leaves memory.
         if self._problem or self._unwritten or (known := self._filter) is None:
             return False
-        return known.lacks(hash_of(key))
+        return known.lacks(key)
 
     def find(self, key: bytes) -> Awaitable[bytes]:
         if self._upkeep is None:
@@ -133,7 +134,7 @@ class LocalKeys:
             if also:
                 also(db)
         if self._filter:
-            self._filter.add([hash_of(key) for key in entries if key not in self._unindexed])
+            self._filter.add(hashes_of([key for key in entries if key not in self._unindexed]))
         self._unindexed.update(dict.fromkeys(entries, written))
         if self._unwritten:
             for key in entries:
@@ -175,7 +176,7 @@ class LocalKeys:
         db = self._connection()
         rows = {self._unindexed[key] for key in self._unindexed.keys() & keys}
         query = "SELECT written FROM json_each(?) CROSS JOIN key_index ON hash = value"
-        rows.update(written for [written] in db.execute(query, [_json(list(map(hash_of, keys)))]))
+        rows.update(written for [written] in db.execute(query, [_json(hashes_of(keys))]))
         found: dict[bytes, bytes] = {}
         for written in sorted(rows):  # a later entry takes the place of an earlier one
             query = "SELECT entries FROM key_journal WHERE written = ?"
@@ -209,9 +210,9 @@ class LocalKeys:
                 return self._disk_full
             if self._problem and entries:  # only `tidy` tries again, since it may have much to write
                 return self._problem
-            pending = list(({key: entry for key, (_, entry) in self._unwritten.items()} | entries).items())
-            for start in range(0, len(pending), 256):  # a retry reads the whole of its row
-                self.commit(dict(pending[start : start + 256]))
+            pending = iter(({key: entry for key, (_, entry) in self._unwritten.items()} | entries).items())
+            while row := dict(islice(pending, 256)):  # a retry reads the whole of its row
+                self.commit(row)
         except DISK_ERRORS as error:
             return f"the state folder cannot be written ({error})"
         return ""
@@ -250,7 +251,7 @@ class LocalKeys:
             if hashes := msgspec.json.decode(scalar(db, query, start, start + _SWEEP_STEP, oldest)):
                 made.add(hashes)
                 yield True
-        made.add(map(hash_of, self._unindexed))
+        made.add(hashes_of(self._unindexed))
         self._filter = made
 
     def _expire(self) -> bool:
@@ -277,12 +278,14 @@ class LocalKeys:
         keys = sorted(self._unindexed)  # so that each page is written once
         for start in range(0, len(keys), _INDEX_STEP):
             step = keys[start : start + _INDEX_STEP]
-            # Two keys may share a hash, so it cannot be a member's name in a dict of ours.
-            members = ",".join([f'"{hash_of(key)}":{self._unindexed[key]}' for key in step])
-            db.execute(
-                "INSERT OR IGNORE INTO key_index SELECT CAST(key AS INTEGER), value FROM json_each(?)",
-                [f"{{{members}}}"],
-            )
+            hashes, rows = hashes_of(step), list(map(self._unindexed.__getitem__, step))
+            members = dict(zip(hashes, rows, strict=True))
+            query = "INSERT OR IGNORE INTO key_index SELECT CAST(key AS INTEGER), value FROM json_each(?)"
+            db.execute(query, [_json(members)])
+            if len(members) < len(step):  # two keys share a hash
+                db.executemany(
+                    "INSERT OR IGNORE INTO key_index VALUES (?, ?)", zip(hashes, rows, strict=True)
+                )
             yield True
         db.execute("UPDATE folder SET keys_indexed_until = ?", [until])
         self._unindexed = {key: written for key, written in self._unindexed.items() if written > until}

@@ -9,7 +9,7 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from time import monotonic
 
 from sidecar import metrics, tasks
@@ -17,7 +17,7 @@ from sidecar.backends import NOT_YET, Forwarder
 from sidecar.core import Broker, Caller, Failure, Messages, Outcome, Receipt
 from sidecar.errors import Cause, Refused, SidecarError, StaleSchema
 from sidecar.pipeline.capacity import Capacity, Reservation
-from sidecar.pipeline.columns import joined, messages_between, receipt_between
+from sidecar.pipeline.columns import joined, receipt_between
 from sidecar.pipeline.observers import Observer
 from sidecar.pipeline.send import check
 from sidecar.state import parcels
@@ -164,10 +164,9 @@ class Forwarding:
 
     async def _ship(self, topic: str, queue: _Queue, shipment: Shipment) -> None:
         load = await self._database.query(parcels.load, shipment)
-        runs = [list(run) for _, run in groupby(load, lambda parcel: parcel.destination)]
-        batches = [joined([parcel.messages() for parcel in run]) for run in runs]
+        parts = [parcel.messages() for parcel in load]
         try:
-            receipts = await self._send(topic, shipment, batches)
+            receipts = await self._send(topic, shipment, load, parts)
             queue.refused_since = math.inf
             queue.max_records = min(2 * queue.max_records, self._forwarder.max_records)
         except SidecarError as error:
@@ -177,41 +176,51 @@ class Forwarding:
             failure = Failure(error.cause, error.message)
             if shipment.note is not None:
                 failure = Failure(Cause.OUTCOME_UNKNOWN, f"it may or may not be written, and now {error}")
-            receipts = [Receipt.failed(len(messages.values), failure) for messages in batches]
-        results: list[tuple[Parcel, Messages, Receipt]] = []
-        for run, messages, receipt in zip(runs, batches, receipts, strict=True):
-            end = 0
-            for parcel in run:
-                start, end = end, end + parcel.count
-                results.append(
-                    (parcel, messages_between(messages, start, end), receipt_between(receipt, start, end))
-                )
-        verdicts = _verdicts([(parcel, receipt) for parcel, _, receipt in results])
+            receipts = [Receipt.failed(parcel.count, failure) for parcel in load]
+        verdicts = _verdicts(list(zip(load, receipts, strict=True)))
         await self._database.query(parcels.settle, topic, list(zip(load, verdicts, strict=True)))
         self.forwarded_at = monotonic()
         self._settled.set()
         self._settled = asyncio.Event()
-        for result, verdict in zip(results, verdicts, strict=True):
-            self._report(*result, verdict)
+        for result in zip(load, parts, receipts, verdicts, strict=True):
+            self._report(*result)
 
-    async def _send(self, topic: str, shipment: Shipment, batches: list[Messages]) -> list[Receipt]:
-        if shipment.note is not None:
-            return await self._forwarder.resume(batches, shipment.note)
-        outcomes = [Outcome(messages, {}) for messages in batches]
-        for outcome in outcomes:
-            await check(self._broker, outcome, one_by_one=True)
-        if any(outcome.refused for outcome in outcomes):
-            receipts = [Receipt.failed(len(messages.values), NOT_YET) for messages in batches]
-            for outcome, receipt in zip(outcomes, receipts, strict=True):
-                for index, error in outcome.refused.items():
-                    receipt.failures[index] = Failure(error.cause, error.but(index=None).message)
-            return receipts
+    async def _send(
+        self, topic: str, shipment: Shipment, load: list[Parcel], parts: list[Messages]
+    ) -> list[Receipt]:
+        """Gives a receipt for each parcel."""
+        if shipment.note is None and (refusals := await self._refusals(parts)):
+            return refusals
 
         async def remember(note: bytes) -> None:
             shipment.note = note
             await self._database.query(parcels.put_in_doubt, topic, shipment)
 
-        return await self._forwarder.send(batches, remember)
+        pairs = groupby(zip(load, parts, strict=True), lambda pair: pair[0].destination)
+        runs = [[part for _, part in run] for _, run in pairs]
+        batches = list(map(joined, runs))
+        if shipment.note is None:
+            receipts = await self._forwarder.send(batches, remember)
+        else:
+            receipts = await self._forwarder.resume(batches, shipment.note)
+        return [
+            receipt_between(receipt, start, end)
+            for run, receipt in zip(runs, receipts, strict=True)
+            for start, end in pairwise(accumulate((len(part.values) for part in run), initial=0))
+        ]
+
+    async def _refusals(self, parts: list[Messages]) -> list[Receipt] | None:
+        """Receipts by which the rest waits, if the broker is known to refuse some record."""
+        outcomes = [Outcome(messages, {}) for messages in parts]
+        for outcome in outcomes:
+            await check(self._broker, outcome, one_by_one=True)
+        if not any(outcome.refused for outcome in outcomes):
+            return None
+        receipts = [Receipt.failed(len(messages.values), NOT_YET) for messages in parts]
+        for outcome, receipt in zip(outcomes, receipts, strict=True):
+            for index, error in outcome.refused.items():
+                receipt.failures[index] = Failure(error.cause, error.but(index=None).message)
+        return receipts
 
     def _report(self, parcel: Parcel, messages: Messages, receipt: Receipt, verdict: _Verdict) -> None:
         if verdict:

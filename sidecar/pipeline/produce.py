@@ -190,6 +190,8 @@ class Pipeline:
                 if messages.values:
                     batches.append(messages)
 
+        for batch in request.batches:
+            batch.headers = None
         for diversion in diversions:
             add_record_ids(diversion.letters.messages)
         await send_diverted(outcomes, diversions, collect, together=True, independent=False)

@@ -34,6 +34,8 @@ MAX_TOPICS = 1000  # with records waiting: while the broker is down, any name is
 _PATIENCE = 2.0  # seconds for the broker to say what it thinks of a topic
 _AGAIN = "nothing was written, so send the request again later"
 
+_endings: list[bytes] = []  # of record ids: formatting a number takes as long as all the rest
+
 
 class _Deposit(Struct, gc=False):
     parcels: list[Parcel]
@@ -102,6 +104,7 @@ class Spool:
             topic = self._names.canonical(messages.topic) or messages.topic
             destination = pack((messages.topic, messages.value_schema if with_schema else None))
             records = parcels.pack_records(messages)
+            messages.headers = None  # no reply needs them, and they are quicker to free now
             deposit.parcels.append(
                 Parcel(topic, now, len(messages.values), unit, parts, caller.identity, destination, records)
             )
@@ -207,10 +210,11 @@ class Spool:
 
 def add_record_ids(messages: Messages) -> None:
     """A consumer that sees aborted transactions, or records that were sent again by hand, can go by them."""
-    stem, count = urlsafe_b64encode(os.urandom(12)) + b".%d", len(messages.values)
+    stem, count = urlsafe_b64encode(os.urandom(12)), len(messages.values)
+    _endings.extend(b".%d" % index for index in range(len(_endings), count))
     before: list[Headers] = messages.headers or [[]] * count
-    messages.headers = [[*own, (ID_HEADER, stem % index)] for index, own in enumerate(before)]
-    messages.size += count * (len(ID_HEADER) + len(stem % count))
+    messages.headers = [own + [(ID_HEADER, stem + ending)] for own, ending in zip(before, _endings)]  # noqa: B905, RUF005
+    messages.size += count * (len(ID_HEADER) + len(stem) + len(_endings[count - 1]))
 
 
 def _full(problem: str) -> Refused:

@@ -32,6 +32,7 @@ from sidecar.errors import Cause, Refused, Unavailable, sentence
 
 _SLOTS = 4
 _CALL_SECONDS = 1.0  # a blocking call is resumed this often, so that closing need not wait long
+_LINGER_MS = 12  # long enough to hand librdkafka a whole shipment; pacing.py says why
 _NUMBER_TRUSTED_SECONDS = 60.0  # the least that Kafka can be set to keep an offset for
 _DENIED = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
@@ -154,6 +155,7 @@ class KafkaForwarder:
             "transactional.id": slot.id,
             "transaction.timeout.ms": int(self._settings.delivery_timeout * 1000) + 5000,
             "retry.backoff.ms": 100,
+            "linger.ms": _LINGER_MS,
         }
         producer = slot.producer = slot.producer or self._producers.add(ours | batching)
         producer.leased = True

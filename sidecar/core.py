@@ -127,7 +127,7 @@ class Messages(Struct, gc=False):
     keys: list[bytes | None]
     values: list[bytes | None]
     partitions: list[int | None] | None = None
-    headers: list[Headers] | None = None
+    headers: Sequence[Headers] | None = None
     timestamps: list[int | None] | None = None
     key_schema: Schema | None = None
     value_schema: Schema | None = None

@@ -16,6 +16,7 @@ class Forwarder(Protocol):
     """Writes a spool's shipments exactly once. A topic has one under way at a time.
 
     A record that is neither written nor NOT_YET is set aside. A SidecarError means: try again later.
+    Only the audit reads positions, so without it a receipt need have none.
     """
 
     transactional: bool  # whether a shipment is written whole or not at all, and may have several batches

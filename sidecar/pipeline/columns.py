@@ -1,5 +1,6 @@
 """Joining the parallel lists that records travel in, and cutting the result apart again."""
 
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -28,7 +29,7 @@ def joined(parts: list[Records]) -> Records:
     return whole
 
 
-def _column(parts: list[Records], columns: list[list[Any] | None], blank: object) -> list[Any] | None:
+def _column(parts: list[Records], columns: list[Sequence[Any] | None], blank: object) -> list[Any] | None:
     if not any(columns):
         return None
     return list(

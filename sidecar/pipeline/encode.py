@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate, chain
 from operator import mul
 from time import monotonic
@@ -237,7 +238,7 @@ def _count_elements(text: bytes) -> list[int]:
 
 
 def _add_header(messages: Messages, header: tuple[str, bytes], payloads: list[bytes | None]) -> None:
-    before: list[Headers] = messages.headers or [[]] * len(payloads)
+    before: Sequence[Headers] = messages.headers or [[]] * len(payloads)
     messages.headers = [
         own if payload is None else [*own, header] for own, payload in zip(before, payloads, strict=True)
     ]
@@ -251,5 +252,5 @@ def _relabel(messages: Messages, content_type: bytes) -> None:
     ]
 
 
-def _headers_size(headers: list[Headers]) -> int:
+def _headers_size(headers: Sequence[Headers]) -> int:
     return sum(map(len, filter(None, _flatten(_flatten(headers)))))

@@ -19,11 +19,12 @@ from sidecar.pipeline.idempotency import Idempotency
 from sidecar.pipeline.observers import Observers
 from sidecar.pipeline.request import INDEPENDENT, PLAIN, Claim, Request, blank
 from sidecar.pipeline.send import Destination, Sender, check
-from sidecar.pipeline.spool import Spool, add_record_ids
+from sidecar.pipeline.spool import Spool
 from sidecar.pipeline.unresolved import eventuals
 from sidecar.schemas.cache import SchemaCache
 from sidecar.serializers.writers import Writers
 from sidecar.state.opening import State
+from sidecar.state.record_ids import add_record_ids
 
 # What Python's objects take for each, from parsing to the reply.
 RECORD_BYTES = 450

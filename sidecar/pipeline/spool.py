@@ -2,10 +2,8 @@
 
 import asyncio
 import logging
-import os
 import secrets
 import sqlite3
-from base64 import urlsafe_b64encode
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
@@ -15,7 +13,7 @@ from msgspec import Struct
 
 from sidecar import metrics, tasks
 from sidecar.backends import Backend
-from sidecar.core import Caller, Headers, Messages
+from sidecar.core import Caller, Messages
 from sidecar.errors import Cause, Refused, SidecarError
 from sidecar.pipeline.capacity import Capacity
 from sidecar.pipeline.forwarding import Forwarding
@@ -29,12 +27,9 @@ from sidecar.state.parcels import Parcel, Total
 
 log = logging.getLogger(__name__)
 
-ID_HEADER = "spool.id"
 MAX_TOPICS = 1000  # with records waiting: while the broker is down, any name is believed
 _PATIENCE = 2.0  # seconds for the broker to say what it thinks of a topic
 _AGAIN = "nothing was written, so send the request again later"
-
-_endings: list[bytes] = []  # of record ids: formatting a number takes as long as all the rest
 
 
 class _Deposit(Struct, gc=False):
@@ -206,15 +201,6 @@ class Spool:
                 used, room = used + size, room - size
             refusals.append(refusal)
         return refusals
-
-
-def add_record_ids(messages: Messages) -> None:
-    """A consumer that sees aborted transactions, or records that were sent again by hand, can go by them."""
-    stem, count = urlsafe_b64encode(os.urandom(12)), len(messages.values)
-    _endings.extend(b".%d" % index for index in range(len(_endings), count))
-    before: list[Headers] = messages.headers or [[]] * count
-    messages.headers = [own + [(ID_HEADER, stem + ending)] for own, ending in zip(before, _endings)]  # noqa: B905, RUF005
-    messages.size += count * (len(ID_HEADER) + len(stem) + len(_endings[count - 1]))
 
 
 def _full(problem: str) -> Refused:

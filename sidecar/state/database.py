@@ -17,13 +17,13 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1  # of the tables, and of all that is packed into their blobs
 FILE_NAME = "state.sqlite"
-PAGE_BYTES = 4096
+PAGE_BYTES = 16384
 CACHE_BYTES = 2 * 1024 * 1024
 LOG_BYTES = 4 * 1024 * 1024  # what the write-ahead log grows to between checkpoints
 DISK_ERRORS = OSError, sqlite3.Error, ConfigError
 
-_VACUUM_PAGES = 512  # at a time
-_SPARE_PAGES = 1024
+_VACUUM_PAGES = 128  # at a time
+_SPARE_PAGES = 256
 _SPARE_DISK_BYTES = 2 * LOG_BYTES
 
 _TABLES = f"""
@@ -91,6 +91,7 @@ def connect(folder: Path) -> sqlite3.Connection:
         db.executescript(
             f"PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {LOG_BYTES}; PRAGMA synchronous = FULL;"
             f"PRAGMA cache_size = -{CACHE_BYTES // 1024}; PRAGMA temp_store = MEMORY;"
+            f"PRAGMA wal_autocheckpoint = {LOG_BYTES // PAGE_BYTES - 6};"  # a page in the log has a header
             "PRAGMA secure_delete = FAST;"  # in full, it would take disk space to free some
         )
         on_failure.pop_all()

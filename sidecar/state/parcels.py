@@ -1,16 +1,17 @@
 """A parcel is one batch of one request as the spool stores it, and a shipment those that leave together."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from sidecar.core import Failure, Headers, Messages, Schema
+from sidecar.core import CORRELATION_HEADER, Failure, Headers, Messages, Schema
 from sidecar.state.database import scalar, transaction
 from sidecar.state.keys import pack
+from sidecar.state.record_ids import HeadersWithIds, id_headers
 
 COLUMNS = "topic, accepted, count, unit, parts, caller, destination, records"
 _MARKS = "?, ?, ?, ?, ?, ?, ?, ?"
@@ -23,9 +24,21 @@ class _Records(Struct, array_like=True, gc=False):
     keys: list[bytes | None]
     values: list[bytes | None]
     partitions: list[int | None] | None
-    headers: list[Headers] | None
+    headers: Sequence[Headers] | None
     timestamps: list[int | None] | None
     size: int
+    id_stem: bytes = b""  # empty if the ids are among the headers
+    correlation_ids: list[bytes | None] | None = None  # with a stem, in place of headers that hold only those
+
+    def all_headers(self) -> Sequence[Headers] | None:
+        if not self.id_stem:
+            return self.headers
+        ids = id_headers(self.id_stem, len(self.values))
+        if self.correlation_ids:
+            return [
+                [(CORRELATION_HEADER, own), id] for own, id in zip(self.correlation_ids, ids, strict=True)
+            ]
+        return [[*own, id] for own, id in zip(self.headers or [[]] * len(self.values), ids, strict=True)]
 
 
 _unpack_records = msgspec.msgpack.Decoder(_Records).decode
@@ -54,7 +67,7 @@ class Parcel(Struct, gc=False):
         if own.timestamps:
             times = [self.accepted if time is None else time for time in own.timestamps]
         return Messages(
-            topic, own.keys, own.values, own.partitions, own.headers, times, None, schema, own.size
+            topic, own.keys, own.values, own.partitions, own.all_headers(), times, None, schema, own.size
         )
 
     def only(self, indexes: list[int]) -> "Parcel":
@@ -67,7 +80,13 @@ class Parcel(Struct, gc=False):
 
 def pack_records(messages: Messages) -> bytes:
     columns = messages.keys, messages.values, messages.partitions, messages.headers, messages.timestamps
-    return pack(_Records(*columns, messages.size))
+    records = _Records(*columns, messages.size)
+    if isinstance(headers := messages.headers, HeadersWithIds):
+        records.headers, records.id_stem = headers.own, headers.stem
+        ids = [own[0][1] for own in headers.own if len(own) == 1 and own[0][0] == CORRELATION_HEADER]
+        if len(ids) == len(headers):
+            records.headers, records.correlation_ids = None, ids
+    return pack(records)
 
 
 class Shipment(Struct):

@@ -56,7 +56,9 @@ class KafkaBackend:
     def forwarder(self, spool_id: str) -> Forwarder:
         from sidecar.backends.kafka.forwarder import KafkaForwarder
 
-        return KafkaForwarder(self.settings.kafka, self.broker.metadata, spool_id)
+        return KafkaForwarder(
+            self.settings.kafka, self.broker.metadata, spool_id, self.settings.audit.target != "none"
+        )
 
     def read_topic(self, topic: str, span: Span, *, by_schema: bool) -> Generator[list[Stored], None, None]:
         from sidecar.backends.kafka.consuming import read_topic

@@ -76,10 +76,13 @@ class KafkaForwarder:
     transactional = True
     max_records = 10_000
 
-    def __init__(self, settings: KafkaSettings, metadata: TopicMetadata, spool_id: str) -> None:
+    def __init__(
+        self, settings: KafkaSettings, metadata: TopicMetadata, spool_id: str, gives_positions: bool
+    ) -> None:
         properties = producer_properties(settings)
         self._settings = settings
         self._metadata = metadata
+        self._gives_positions = gives_positions
         self._producers = Producers(properties, Router(properties["partitioner"], metadata), metadata)
         self._ids = [f"{settings.transactional_id_prefix}-spool-{spool_id}-{n}" for n in range(_SLOTS)]
         self._slots: dict[str, _Slot] = {}
@@ -156,6 +159,7 @@ class KafkaForwarder:
             "transaction.timeout.ms": int(self._settings.delivery_timeout * 1000) + 5000,
             "retry.backoff.ms": 100,
             "linger.ms": _LINGER_MS,
+            "delivery.report.only.error": not self._gives_positions,  # reports are an eighth of the cost
         }
         producer = slot.producer = slot.producer or self._producers.add(ours | batching)
         producer.leased = True

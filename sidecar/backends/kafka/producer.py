@@ -67,6 +67,7 @@ class Producer:
         backoff_ms = min(int(properties["retry.backoff.ms"]), int(properties["retry.backoff.max.ms"]))
         self._first_retry = 0.8 * backoff_ms / 1000
         self._transactional = "transactional.id" in properties
+        self._reports_successes = properties.get("delivery.report.only.error") is not True
         self._inspector = ReportInspector(self.client)
         self._wakeup = Wakeup(self.client, self._poll)
 
@@ -223,6 +224,10 @@ class Producer:
             self._give_up_at = min(self._give_up_at, max((send.deadline for send in self.sends), default=inf))
             self._metadata.note_error(error.args[0])
             self._wakeup.wake()
+        if not self._reports_successes and not len(self.client):  # so every record has had its answer
+            for send in [send for send in self.sends if send.handed_at]:
+                send.waiting = 0
+                self._finish(send)
         # After a refusal librdkafka renumbers all that it holds, so the broker would not recognise a retry.
         if self._renumbered_at != renumbered_at and self.stalled_sends():
             self.retire()

@@ -6,10 +6,10 @@ Records travel as parallel lists, so each seam is crossed once per request and n
 import asyncio
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, StrEnum, auto
-from itertools import chain
-from typing import Literal, Protocol
+from itertools import chain, repeat
+from typing import Any, Literal, Protocol
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
@@ -100,6 +100,26 @@ class Rules(Struct, frozen=True, cache_hash=True, gc=False):
     key: bool = False  # JSON that is written out takes the one spelling of keys
 
 
+class HeaderColumns(Sequence[Headers]):
+    """Headers that every record has. A record's list is made as it is read, and so is freed while warm."""
+
+    __slots__ = ("columns",)
+
+    def __init__(self, columns: dict[str, list[bytes]]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __iter__(self) -> Iterator[Headers]:
+        pairs = map(zip, map(repeat, self.columns), self.columns.values())
+        return map(list, zip(*pairs, strict=True))
+
+    def __getitem__(self, at: Any) -> Any:
+        own: dict[str, Any] = {name: column[at] for name, column in self.columns.items()}
+        return HeaderColumns(own) if isinstance(at, slice) else list(own.items())
+
+
 class Batch(Struct, gc=False):
     """One topic's records as a dialect read them. Keys and values are still JSON text."""
 
@@ -111,9 +131,8 @@ class Batch(Struct, gc=False):
     size: int  # of the JSON that they came in, in bytes
     # Each of these is None when no record uses it.
     partitions: list[int | None] | None = None
-    headers: list[Headers] | None = None
+    headers: Sequence[Headers] | None = None
     timestamps: list[int | None] | None = None  # epoch milliseconds
-    headers_size: int | None = None  # in bytes, while each record has only a generated correlation id
     unreadable: dict[int, RefusedRecord] | None = None  # records whose value the dialect could not read
     needs_ids: bool = False  # a record that has no correlation id is to be given one
     bytes_encoding: BytesEncoding | None = None  # the request's own choice, which beats the topic's

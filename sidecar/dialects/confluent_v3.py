@@ -14,7 +14,7 @@ from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
 from sidecar.codec.times import UNIT_NAMES, likely_unit
-from sidecar.core import ABSENT, NULL, Batch, SchemaRef, Side, Strategy
+from sidecar.core import ABSENT, NULL, Batch, Headers, SchemaRef, Side, Strategy
 from sidecar.dialects.concatenated import each_value
 from sidecar.dialects.envelope import (
     MAX_TIMESTAMP,
@@ -161,6 +161,7 @@ def to_batches(topic: str, items: list[Item], size: int) -> Records:
     now = time_ns() // 1_000_000  # the report gives each record's timestamp, so the producer cannot choose it
     named = None  # the schemas of the batch in hand
     timestamps: list[int | None]
+    headers: list[Headers]
     for at, item in enumerate(items):
         if not isinstance(item, Record):
             records.errors[at] = item
@@ -173,13 +174,14 @@ def to_batches(topic: str, items: list[Item], size: int) -> Records:
                 raise Refused(
                     _NO_DATA_MEMBER, remedy='leave out "key" for a record without one', path=("key",)
                 )
-            headers = [base64_header(h.name, h.value, at) for h in item.headers] if item.headers else None
+            own = [base64_header(h.name, h.value, at) for h in item.headers] if item.headers else None
             timestamp = now if item.timestamp is None else _milliseconds(item.timestamp, at)
             if (fields := (_schema_fields(key), _schema_fields(value))) != named:
                 key_ref, value_ref = _ref("key", *fields[0]), _ref("value", *fields[1])
                 batch = Batch(topic, key_ref, value_ref, [], [], size, default_bytes_encoding="assumed_avro")
                 named = fields
                 batch.timestamps = timestamps = []
+                headers = []
                 records.batches.append(batch)
         except Refused as error:
             records.errors[at] = error.with_traceback(None)
@@ -187,9 +189,9 @@ def to_batches(topic: str, items: list[Item], size: int) -> Records:
         if item.partition_id is not None or batch.partitions:
             batch.partitions = batch.partitions or [None] * len(timestamps)
             batch.partitions.append(item.partition_id)
-        if headers or batch.headers:
-            batch.headers = batch.headers or [[]] * len(timestamps)
-            batch.headers.append(headers or [])
+        if own or headers:
+            batch.headers = headers = headers or [[]] * len(timestamps)
+            headers.append(own or [])
         batch.keys.append(key.data)
         batch.values.append(value.data)
         timestamps.append(timestamp)

@@ -219,11 +219,12 @@ def _batch(topic: str, request: ProduceRequest, size: int) -> Batch:
     if request.value_schema is not NULL:
         value_ref = replace(value_ref, text=read_schema_text(request.value_schema))
     batch = Batch(topic, key_ref, value_ref, keys, values, size, needs_ids=True)
+    headers: list[Headers] | None = None
     placed = stamped = False
     for record in records:
         if record.correlation_id is not None or record.traceability_id is not None or record.headers:
-            batch.headers = batch.headers or [[]] * len(records)
-            batch.headers[len(keys)] = _headers(record, len(keys))
+            batch.headers = headers = headers or [[]] * len(records)
+            headers[len(keys)] = _headers(record, len(keys))
         if record.partition is not None:
             placed = True
         if record.timestamp is not None:

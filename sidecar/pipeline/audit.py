@@ -3,18 +3,47 @@
 import logging
 import os
 import time
+from binascii import hexlify
 
-import orjson
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from sidecar import metrics
 from sidecar.config import Settings
-from sidecar.core import CORRELATION_HEADER, TRACEABILITY_HEADER, Broker, Caller, Messages, Receipt
+from sidecar.core import (
+    CORRELATION_HEADER,
+    TRACEABILITY_HEADER,
+    Broker,
+    Caller,
+    HeaderColumns,
+    Messages,
+    Receipt,
+)
 from sidecar.errors import Refused, SidecarError
 from sidecar.output import STANDARD_OUTPUT, Output
 from sidecar.pipeline.capacity import COPIES, Capacity, Reservation
 from sidecar.tasks import spawn
 
 log = logging.getLogger(__name__)
+
+_encode = msgspec.json.Encoder().encode
+
+
+class _Entry(Struct, rename="camel", gc=False):
+    id: str
+    service_id: str
+    audit_type: str
+    caller: str | None
+    topic: str
+    partition: int = 0
+    offset: int = 0
+    correlation_id: str | None = None
+    traceability_id: str | None = None
+    key: str | None = None
+    audit_status: str = "SUCCESS"
+    stacktrace: str | None = None
+    timestamp: int = 0
 
 
 class Audit:
@@ -28,29 +57,32 @@ class Audit:
             capacity.caches.append(lambda: 2 * output.waiting_bytes)
 
     def record(self, messages: Messages, receipt: Receipt, caller: Caller) -> None:
-        now = time.time_ns() // 1_000_000
-        keys: list[bytes | None] = []
+        count, correlation_ids = len(messages.keys), _header(messages, CORRELATION_HEADER)
+        entry = _Entry("", self._service_id, "PRODUCER", caller.identity or None, messages.topic)
+        entry.timestamp = time.time_ns() // 1_000_000
+        columns = (
+            _random_uuids(count),
+            receipt.partitions,
+            receipt.offsets,
+            _texts(correlation_ids),
+            _texts(_header(messages, TRACEABILITY_HEADER)),
+            _texts(messages.keys),
+        )
         lines: list[bytes] = []
-        for index, (key, id) in enumerate(zip(messages.keys, _random_uuids(len(messages.keys)), strict=True)):
-            headers = dict(messages.headers[index]) if messages.headers else {}
-            failure = receipt.failures.get(index)
-            entry = {
-                "id": id,
-                "serviceId": self._service_id,
-                "auditType": "PRODUCER",
-                "caller": caller.identity or None,
-                "topic": messages.topic,
-                "partition": 0 if failure else receipt.partitions[index],
-                "offset": 0 if failure else receipt.offsets[index],
-                "correlationId": _text(headers.get(CORRELATION_HEADER)),
-                "traceabilityId": _text(headers.get(TRACEABILITY_HEADER)),
-                "key": _text(key),
-                "auditStatus": "FAILURE" if failure else "SUCCESS",
-                "stacktrace": failure and failure.message,
-                "timestamp": now,
-            }
-            keys.append(headers.get(CORRELATION_HEADER))
-            lines.append(orjson.dumps(entry))
+        for row in zip(*columns, strict=True):
+            (
+                entry.id,
+                entry.partition,
+                entry.offset,
+                entry.correlation_id,
+                entry.traceability_id,
+                entry.key,
+            ) = row
+            if failure := receipt.failures.get(len(lines)):
+                failed = replace(
+                    entry, partition=0, offset=0, audit_status="FAILURE", stacktrace=failure.message
+                )
+            lines.append(_encode(failed if failure else entry))
         if self._settings.target == "log":
             self._output.write(b"\n".join(lines) + b"\n")
             return
@@ -63,7 +95,7 @@ class Audit:
             _dropped(len(lines), "the audit topic has used its share of limits.max_memory_bytes")
             return
         reservation.take(size, len(lines), len(lines) * self._broker.record_overhead_bytes)
-        trail = Messages(self._settings.topic, keys, list(lines), size=size, independent=True)
+        trail = Messages(self._settings.topic, correlation_ids, list(lines), size=size, independent=True)
         spawn(self._send(trail, reservation))
 
     async def _send(self, trail: Messages, reservation: Reservation) -> None:
@@ -83,10 +115,20 @@ def _dropped(count: int, reason: str) -> None:
 
 def _random_uuids(count: int) -> list[str]:
     """Version 4. Made one by one, they would cost more than all the rest of an audit record."""
-    digits = os.urandom(16 * count).hex()
-    ids = (digits[start : start + 32] for start in range(0, 32 * count, 32))
-    return [f"{id[:8]}-{id[8:12]}-4{id[13:16]}-a{id[17:20]}-{id[20:]}" for id in ids]
+    text = bytearray(hexlify(os.urandom(20 * count)))
+    for at, character in (8, b"-"), (13, b"-"), (14, b"4"), (18, b"-"), (19, b"a"), (23, b"-"):
+        text[at::40] = character * count
+    text[36::40] = text[37::40] = text[38::40] = text[39::40] = b" " * count
+    return text.decode().split()
 
 
-def _text(content: bytes | None) -> str | None:
-    return None if content is None else content.decode(errors="replace")
+def _header(messages: Messages, name: str) -> list[bytes | None]:
+    """Each record's."""
+    headers, missing = messages.headers, [None] * len(messages.keys)
+    if isinstance(headers, HeaderColumns):
+        return list(headers.columns.get(name, missing))
+    return [dict(own).get(name) for own in headers] if headers else list(missing)
+
+
+def _texts(contents: list[bytes | None]) -> list[str | None]:
+    return [None if each is None else each.decode("utf-8", "replace") for each in contents]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from sidecar.core import Batch, Messages, Receipt
+from sidecar.core import Batch, HeaderColumns, Headers, Messages, Receipt
 
 Records = TypeVar("Records", Batch, Messages)
 
@@ -25,8 +25,15 @@ def joined(parts: list[Records]) -> Records:
     )
     whole.partitions = _column(parts, [part.partitions for part in parts], None)
     whole.timestamps = _column(parts, [part.timestamps for part in parts], None)
-    whole.headers = _column(parts, [part.headers for part in parts], [])
+    whole.headers = _joined_headers(parts)
     return whole
+
+
+def _joined_headers(parts: list[Records]) -> Sequence[Headers] | None:
+    tables = [part.headers.columns for part in parts if type(part.headers) is HeaderColumns]
+    if len(tables) < len(parts) or len(set(map(tuple, tables))) > 1:
+        return _column(parts, [part.headers for part in parts], [])
+    return HeaderColumns({name: list(_flatten([each[name] for each in tables])) for name in tables[0]})
 
 
 def _column(parts: list[Records], columns: list[Sequence[Any] | None], blank: object) -> list[Any] | None:
@@ -62,3 +69,13 @@ def receipt_between(receipt: Receipt, start: int, end: int) -> Receipt:
         receipt.message_ids and receipt.message_ids[start:end],
         receipt.stored,
     )
+
+
+def count_headers(headers: Sequence[Headers]) -> int:
+    return sum(map(len, headers.columns.values() if type(headers) is HeaderColumns else headers))
+
+
+def headers_size(headers: Sequence[Headers]) -> int:
+    if type(headers) is HeaderColumns:
+        return sum([len(name) * len(own) + len(b"".join(own)) for name, own in headers.columns.items()])
+    return sum(map(len, filter(None, _flatten(_flatten(headers)))))

@@ -7,9 +7,7 @@ import os
 from base64 import urlsafe_b64encode
 from time import time_ns
 
-from sidecar.core import CORRELATION_HEADER, TRACEABILITY_HEADER, Batch, Headers
-
-HEADER_BYTES = len(CORRELATION_HEADER) + 22
+from sidecar.core import CORRELATION_HEADER, TRACEABILITY_HEADER, Batch, HeaderColumns
 
 _VERSION = bytes(0x70 | byte & 0x0F for byte in range(256))
 _VARIANT = bytes(0x80 | byte & 0x3F for byte in range(256))
@@ -21,37 +19,37 @@ _head = b""
 _head_ms = 0
 
 
-def add_ids(batch: Batch, ids: list[Headers]) -> None:
+def add_ids(batch: Batch, ids: list[bytes]) -> None:
     """Gives each record that has no correlation id its own of `ids`, ahead of all but a traceability id."""
     batch.needs_ids = False
     if batch.headers is None:
-        batch.headers, batch.headers_size = ids, HEADER_BYTES * len(ids)
+        batch.headers = HeaderColumns({CORRELATION_HEADER: ids})
         return
-    for index, own in enumerate(batch.headers):
+    headers = []
+    for own, id in zip(batch.headers, ids, strict=True):
         at = 1 if own and own[0][0] == TRACEABILITY_HEADER else 0
         has_one = len(own) > at and own[at][0] == CORRELATION_HEADER
-        ids[index] = own if has_one else own[:at] + ids[index] + own[at:]
-    batch.headers, batch.headers_size = ids, None
+        headers.append(own if has_one else [*own[:at], (CORRELATION_HEADER, id), *own[at:]])
+    batch.headers = headers
 
 
-def fresh_headers(count: int) -> list[Headers]:
-    """For each record, a list that holds a new id."""
+def fresh_ids(count: int) -> list[bytes]:
     global _head, _head_ms
     if (now := time_ns() // 1_000_000) != _head_ms:
         _head, _head_ms = urlsafe_b64encode(now.to_bytes(6, "big")), now
     if len(_tails) < count:
         _tails.extend(_random_tails(count + 1024))
     head = _head
-    headers: list[Headers] = [[(CORRELATION_HEADER, head + tail)] for tail in _tails[-count:]]
+    ids = [head + tail for tail in _tails[-count:]]
     del _tails[-count:]
-    return headers
+    return ids
 
 
-def derived_headers(seeds: list[tuple[int, bytes]], places: range) -> list[Headers]:
+def derived_ids(seeds: list[tuple[int, bytes]], places: range) -> list[bytes]:
     """For each seed, which is a time in milliseconds and a hash, the ids of those places in its request."""
     firsts = [ms << 80 | int.from_bytes(hash) & _RANDOM_BITS | _VERSION_AND_VARIANT for ms, hash in seeds]
     padded = b"\0\0".join([(first ^ place).to_bytes(16) for first in firsts for place in places]) + b"\0\0"
-    return [[(CORRELATION_HEADER, id)] for id in _spelled(padded, 24)]
+    return _spelled(padded, 24)
 
 
 def _random_tails(count: int) -> list[bytes]:

@@ -5,7 +5,7 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from itertools import accumulate
 from operator import mul
 from time import monotonic
 
@@ -17,6 +17,7 @@ from sidecar.config import Settings
 from sidecar.core import ABSENT, NULL, Batch, Format, Headers, Messages, Outcome, Side
 from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord, Unavailable
 from sidecar.pipeline.capacity import Reservation
+from sidecar.pipeline.columns import headers_size
 from sidecar.pipeline.send import Destination
 from sidecar.pipeline.time_slices import SLICE_SECONDS, TimeSlices
 from sidecar.serializers.writers import Question, Writer, Writers
@@ -36,7 +37,6 @@ _CONTENT_TYPES = {
 }
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
-_flatten = chain.from_iterable
 
 
 class Encoding(Struct, gc=False):
@@ -93,8 +93,7 @@ class Encoder:
             if writer.header:
                 _add_header(messages, writer.header, messages.keys)
         if messages.headers is not None:
-            known = batch.headers_size if messages.headers is batch.headers else None
-            self._count(encoding, known or _headers_size(messages.headers))
+            self._count(encoding, headers_size(messages.headers))
         messages.size = encoding.size - size_before
 
     def _readable_values(self, batch: Batch, outcome: Outcome, encoding: Encoding) -> list[Raw]:
@@ -250,7 +249,3 @@ def _relabel(messages: Messages, content_type: bytes) -> None:
     messages.headers = [
         [label if header[0] == "content-type" else header for header in own] for own in messages.headers or ()
     ]
-
-
-def _headers_size(headers: Sequence[Headers]) -> int:
-    return sum(map(len, filter(None, _flatten(_flatten(headers)))))

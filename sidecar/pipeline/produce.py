@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from time import monotonic
 
@@ -12,7 +12,8 @@ from sidecar.errors import OUTAGES, RefusedRecord, SidecarError
 from sidecar.pipeline import singles
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity, Reservation
-from sidecar.pipeline.correlation import add_ids, derived_headers, fresh_headers
+from sidecar.pipeline.columns import count_headers
+from sidecar.pipeline.correlation import add_ids, derived_ids, fresh_ids
 from sidecar.pipeline.dead_letters import Diversion, send_diverted
 from sidecar.pipeline.encode import MAX_ERRORS, Encoder, Encoding
 from sidecar.pipeline.idempotency import Idempotency
@@ -191,8 +192,6 @@ class Pipeline:
                 if messages.values:
                     batches.append(messages)
 
-        for batch in request.batches:
-            batch.headers = None
         for diversion in diversions:
             add_record_ids(diversion.letters.messages)
         await send_diverted(outcomes, diversions, collect, together=True, independent=False)
@@ -237,13 +236,11 @@ class Pipeline:
         for batch in request.batches:
             if batch.needs_ids and request.claims:  # it has one key, or one for each record
                 seeds = [(claim.entry.first_seen_ms, claim.key) for claim in request.claims]
-                add_ids(
-                    batch, derived_headers(seeds, range(records, records + len(batch.values) // len(seeds)))
-                )
+                add_ids(batch, derived_ids(seeds, range(records, records + len(batch.values) // len(seeds))))
             elif batch.needs_ids:
-                add_ids(batch, fresh_headers(len(batch.values)))
+                add_ids(batch, fresh_ids(len(batch.values)))
             records += len(batch.values)
-            headers += len(batch.values) if batch.headers_size else sum(map(len, batch.headers or ()))
+            headers += count_headers(batch.headers or ())
             size = max(size, batch.size)
         broker, reservation = self.broker, request.reservation
         overhead = records * (RECORD_BYTES + broker.record_overhead_bytes)
@@ -312,13 +309,12 @@ class Pipeline:
 
 
 def _add_trace(batch: Batch, trace: Headers) -> None:
-    before: list[Headers] = batch.headers or [[]] * len(batch.values)
+    before: Sequence[Headers] = batch.headers or [[]] * len(batch.values)
     bare = [header for header in trace if header[0] != "baggage"]
     batch.headers = [
         own if "traceparent" in (names := dict(own)) else own + (bare if "baggage" in names else trace)
         for own in before
     ]
-    batch.headers_size = None
 
 
 def _no_reply(outcomes: list[Outcome]) -> Reply:

@@ -75,7 +75,6 @@ class Singles:
         if self._gathering.get(kind) is group:
             del self._gathering[kind]
         batch = joined(group.batches)
-        batch.headers_size = None
         starts = self._under_way.setdefault(batch.topic, {})
         starts[id(group)] = monotonic()
         try:

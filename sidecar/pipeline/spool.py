@@ -19,7 +19,7 @@ from sidecar.pipeline.capacity import Capacity
 from sidecar.pipeline.forwarding import Forwarding
 from sidecar.pipeline.observers import Observer
 from sidecar.state import parcels
-from sidecar.state.database import DISK_ERRORS, give_space_back, room_on_disk, scalar
+from sidecar.state.database import DISK_ERRORS, give_space_back, room_on_disk
 from sidecar.state.groups import Groups
 from sidecar.state.keys import Change, pack
 from sidecar.state.opening import State
@@ -99,7 +99,6 @@ class Spool:
             topic = self._names.canonical(messages.topic) or messages.topic
             destination = pack((messages.topic, messages.value_schema if with_schema else None))
             records = parcels.pack_records(messages)
-            messages.headers = None  # no reply needs them, and they are quicker to free now
             deposit.parcels.append(
                 Parcel(topic, now, len(messages.values), unit, parts, caller.identity, destination, records)
             )
@@ -179,8 +178,8 @@ class Spool:
         return refusals
 
     def _admit(self, db: sqlite3.Connection, deposits: list[_Deposit]) -> list[Exception | None]:
-        used = scalar(db, "SELECT total(size) FROM totals")
-        crowded = scalar(db, "SELECT count(*) FROM totals WHERE place = 'waiting'") >= MAX_TOPICS
+        used, topics = db.execute("SELECT total(size), total(place = 'waiting') FROM totals").fetchone()
+        crowded = topics >= MAX_TOPICS
         known = {total.topic for total in parcels.totals(db)} if crowded else set()
         room = room_on_disk(db, self._database.folder)
         refusals: list[Exception | None] = []

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from sidecar.core import CORRELATION_HEADER, Failure, Headers, Messages, Schema
+from sidecar.core import Failure, HeaderColumns, Headers, Messages, Schema
 from sidecar.state.database import scalar, transaction
 from sidecar.state.keys import pack
-from sidecar.state.record_ids import HeadersWithIds, id_headers
+from sidecar.state.record_ids import ID_HEADER, HeadersWithIds, record_ids
 
 COLUMNS = "topic, accepted, count, unit, parts, caller, destination, records"
 _MARKS = "?, ?, ?, ?, ?, ?, ?, ?"
@@ -28,17 +28,15 @@ class _Records(Struct, array_like=True, gc=False):
     timestamps: list[int | None] | None
     size: int
     id_stem: bytes = b""  # empty if the ids are among the headers
-    correlation_ids: list[bytes | None] | None = None  # with a stem, in place of headers that hold only those
+    header_columns: dict[str, list[bytes]] = {}  # with a stem, where there are no `headers`
 
     def all_headers(self) -> Sequence[Headers] | None:
         if not self.id_stem:
             return self.headers
-        ids = id_headers(self.id_stem, len(self.values))
-        if self.correlation_ids:
-            return [
-                [(CORRELATION_HEADER, own), id] for own, id in zip(self.correlation_ids, ids, strict=True)
-            ]
-        return [[*own, id] for own, id in zip(self.headers or [[]] * len(self.values), ids, strict=True)]
+        ids = record_ids(self.id_stem, len(self.values))
+        if self.headers is None:
+            return HeaderColumns(self.header_columns | {ID_HEADER: ids})
+        return [[*own, (ID_HEADER, id)] for own, id in zip(self.headers, ids, strict=True)]
 
 
 _unpack_records = msgspec.msgpack.Decoder(_Records).decode
@@ -83,9 +81,8 @@ def pack_records(messages: Messages) -> bytes:
     records = _Records(*columns, messages.size)
     if isinstance(headers := messages.headers, HeadersWithIds):
         records.headers, records.id_stem = headers.own, headers.stem
-        ids = [own[0][1] for own in headers.own if len(own) == 1 and own[0][0] == CORRELATION_HEADER]
-        if len(ids) == len(headers):
-            records.headers, records.correlation_ids = None, ids
+        if isinstance(headers.own, HeaderColumns):
+            records.headers, records.header_columns = None, headers.own.columns
     return pack(records)
 
 

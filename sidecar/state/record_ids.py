@@ -2,9 +2,7 @@
 
 import os
 from base64 import urlsafe_b64encode
-from collections.abc import Iterator, Sequence
-from itertools import repeat
-from operator import add
+from collections.abc import Sequence
 from typing import Any
 
 from sidecar.core import Headers, Messages
@@ -24,22 +22,19 @@ class HeadersWithIds(Sequence[Headers]):
     def __len__(self) -> int:
         return len(self.own)
 
-    def __getitem__(self, index: Any) -> Any:
-        return [*self.own[index], (ID_HEADER, self.stem + _endings_of(len(self.own))[index])]
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self[index] for index in range(len(self))[at]]
+        return [*self.own[at], (ID_HEADER, b"%b.%d" % (self.stem, range(len(self))[at]))]
 
 
 def add_record_ids(messages: Messages) -> None:
     stem, count = urlsafe_b64encode(os.urandom(12)), len(messages.values)
     messages.headers = HeadersWithIds(messages.headers or [[]] * count, stem)
-    messages.size += count * (len(ID_HEADER) + len(stem) + len(_endings_of(count)[count - 1]))
+    messages.size += count * (len(ID_HEADER) + len(stem) + len(f".{count}"))
 
 
-def id_headers(stem: bytes, count: int) -> Iterator[tuple[str, bytes]]:
-    return zip(repeat(ID_HEADER), map(add, repeat(stem, count), _endings_of(count)))
-
-
-def _endings_of(count: int) -> list[bytes]:
-    """At least that many."""
+def record_ids(stem: bytes, count: int) -> list[bytes]:
     if len(_endings) < count:
         _endings[:] = [b".%d" % index for index in range(count)]
-    return _endings
+    return [stem + ending for ending in _endings[:count]]

@@ -138,17 +138,22 @@ class Stream:
             if previous is not None:
                 await previous  # a second group at the broker could overtake a record that is sent again
             self._check_life()
-            its_turn.set_result(None)
+            if not its_turn.done():  # else the spool was full
+                its_turn.set_result(None)
 
-        records = to_batches(self._params["topic"], items, size)
-        told = reports.Reports(self._params["cluster"], records)
         capacity, started = self._pipeline.capacity, monotonic()
-        request = Request(records.batches, self._caller, Reservation(capacity), told.of_stream, INDEPENDENT)
-        request.turn = wait_for_turn
-        tracing.trace(self._http, request)
-        errors = list(records.errors.values())
         try:
             while True:
+                records = to_batches(self._params["topic"], items, size)  # anew, as an attempt uses them up
+                told, errors = (
+                    reports.Reports(self._params["cluster"], records),
+                    list(records.errors.values()),
+                )
+                request = Request(
+                    records.batches, self._caller, Reservation(capacity), told.of_stream, INDEPENDENT
+                )
+                request.turn = wait_for_turn
+                tracing.trace(self._http, request)
                 try:
                     reply = await self._pipeline.produce(request)
                     break
@@ -164,7 +169,6 @@ class Stream:
                     request.reservation.release()
                 await asyncio.sleep(_RETRY_AFTER)
                 self._check_life()
-                request.reservation = Reservation(capacity)
             self._unreported -= len(items)
             self._pipeline.observers.report_each(records.topic, self._caller, errors)
         finally:

@@ -2,12 +2,12 @@ import time
 import uuid
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 
-from sidecar.pipeline.correlation import fresh_headers
+from sidecar.pipeline.correlation import fresh_ids
 
 
 def test_ids_are_distinct_version_7_uuids_of_now():
     before = time.time_ns() // 10**6
-    texts = [text for count in (1, 1000, 30, 5000) for [(_, text)] in fresh_headers(count)]
+    texts = [text for count in (1, 1000, 30, 5000) for text in fresh_ids(count)]
     assert len(set(texts)) == 6031
     for text in texts:
         id = uuid.UUID(bytes=urlsafe_b64decode(text + b"=="))

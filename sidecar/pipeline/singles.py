@@ -16,6 +16,7 @@ from sidecar.tasks import spawn
 MAX_BYTES = 16 * 1024  # of a body; a larger one has little to gain
 MAX_TOGETHER = 256
 STALLED_SECONDS = 0.5  # after which one partition may be holding up the records of the others
+_KEYED_GATHERING_SECONDS = 0.003
 
 _Answer = asyncio.Future[list[Outcome] | Reply]
 _Deliver = Callable[[Batch, Caller, list[Claim]], Awaitable[Outcome]]
@@ -72,6 +73,12 @@ class Singles:
         return answer
 
     async def _run(self, kind: Hashable, group: _Group) -> None:
+        # Keys take commits, each as dear as ten requests. So they gather for as long as each turn brings more.
+        had, until = 1, monotonic() + _KEYED_GATHERING_SECONDS
+        while len(group.claims) > had and monotonic() < until:
+            had = len(group.claims)
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)  # one turn to read a request, and one to handle it
         if self._gathering.get(kind) is group:
             del self._gathering[kind]
         batch = joined(group.batches)

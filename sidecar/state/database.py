@@ -17,13 +17,13 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1  # of the tables, and of all that is packed into their blobs
 FILE_NAME = "state.sqlite"
-PAGE_BYTES = 16384
+PAGE_BYTES = 8192
 CACHE_BYTES = 2 * 1024 * 1024
 LOG_BYTES = 4 * 1024 * 1024  # what the write-ahead log grows to between checkpoints
 DISK_ERRORS = OSError, sqlite3.Error, ConfigError
 
-_VACUUM_PAGES = 128  # at a time
-_SPARE_PAGES = 256
+_VACUUM_PAGES = 256  # at a time
+_SPARE_PAGES = 512
 _SPARE_DISK_BYTES = 2 * LOG_BYTES
 
 _TABLES = f"""

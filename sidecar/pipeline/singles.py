@@ -73,7 +73,7 @@ class Singles:
         return answer
 
     async def _run(self, kind: Hashable, group: _Group) -> None:
-        # Keys take commits, each as dear as ten requests. So they gather for as long as each turn brings more.
+        # Keys take commits, each as dear as ten requests. So they gather while each turn brings more.
         had, until = 1, monotonic() + _KEYED_GATHERING_SECONDS
         while len(group.claims) > had and monotonic() < until:
             had = len(group.claims)

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 _UNINDEXED_BYTES = 200  # of memory for each key, with its share of what indexing takes
 _UNWRITTEN_BYTES = 300  # beside the entry
 _INDEX_AT_BYTES = 8 * 1024 * 1024
+_ROW_KEYS = 256  # a retry reads the whole of its row
 _INDEX_STEP = 2048  # keys
 _MAX_FILTER_BYTES = 32 * 1024 * 1024
 _EXPIRY_STEP = 256  # rows
@@ -49,6 +50,13 @@ _unpack_row = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
 def _json(numbers: object) -> str:
     """A list goes to SQLite as one value: each step of a statement would wait for the GIL."""
     return msgspec.json.encode(numbers).decode()
+
+
+def _in_rows(entries: dict[bytes, bytes]) -> list[dict[bytes, bytes]]:
+    if len(entries) <= _ROW_KEYS:
+        return [entries] if entries else []
+    items = iter(entries.items())
+    return [dict(islice(items, _ROW_KEYS)) for _ in range(0, len(entries), _ROW_KEYS)]
 
 
 class LocalKeys:
@@ -64,7 +72,7 @@ class LocalKeys:
         self._unindexed: dict[bytes, int] = {}  # each key's latest row
         self._unwritten: dict[bytes, tuple[int, bytes]] = {}  # with their times, the oldest first
         self._unwritten_bytes = 0
-        self._filter: KeyFilter | None = None  # of all keys on disk, and some that have expired
+        self._filter: KeyFilter | None = None  # of all keys in the index, and some that have expired
         self._filter_bytes = min(settings.max_bytes // 4, _MAX_FILTER_BYTES)
         self._filter_due_at = 0.0
         self._last_written = 0
@@ -79,10 +87,10 @@ class LocalKeys:
         )
 
     def surely_lacks(self, key: bytes) -> bool:
-        # The order matters: on the other thread, a key enters the filter before it leaves memory.
-        if self._problem or self._unwritten or (known := self._filter) is None:
+        # The order matters: the other thread moves a key from each of these only once it is in the next.
+        if self._problem or self._unwritten or key in self._unindexed or (indexed := self._filter) is None:
             return False
-        return known.lacks(key)
+        return indexed.lacks(key)
 
     def find(self, key: bytes) -> Awaitable[bytes]:
         if self._upkeep is None:
@@ -133,8 +141,6 @@ class LocalKeys:
                 db.execute("INSERT INTO key_journal VALUES (?, ?)", (written, pack(entries)))
             if also:
                 also(db)
-        if self._filter:
-            self._filter.add(hashes_of([key for key in entries if key not in self._unindexed]))
         self._unindexed.update(dict.fromkeys(entries, written))
         if self._unwritten:
             for key in entries:
@@ -210,8 +216,9 @@ class LocalKeys:
                 return self._disk_full
             if self._problem and entries:  # only `tidy` tries again, since it may have much to write
                 return self._problem
-            pending = iter(({key: entry for key, (_, entry) in self._unwritten.items()} | entries).items())
-            while row := dict(islice(pending, 256)):  # a retry reads the whole of its row
+            if self._unwritten:
+                entries = {key: entry for key, (_, entry) in self._unwritten.items()} | entries
+            for row in _in_rows(entries):
                 self.commit(row)
         except DISK_ERRORS as error:
             return f"the state folder cannot be written ({error})"
@@ -251,7 +258,6 @@ class LocalKeys:
             if hashes := msgspec.json.decode(scalar(db, query, start, start + _SWEEP_STEP, oldest)):
                 made.add(hashes)
                 yield True
-        made.add(hashes_of(self._unindexed))
         self._filter = made
 
     def _expire(self) -> bool:
@@ -279,6 +285,8 @@ class LocalKeys:
         for start in range(0, len(keys), _INDEX_STEP):
             step = keys[start : start + _INDEX_STEP]
             hashes, rows = hashes_of(step), list(map(self._unindexed.__getitem__, step))
+            if self._filter:
+                self._filter.add(hashes)
             members = dict(zip(hashes, rows, strict=True))
             query = "INSERT OR IGNORE INTO key_index SELECT CAST(key AS INTEGER), value FROM json_each(?)"
             db.execute(query, [_json(members)])

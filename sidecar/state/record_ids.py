@@ -1,14 +1,15 @@
 """The header that names a spooled record, for consumers that see aborted transactions or resent records."""
 
-import os
 from base64 import urlsafe_b64encode
 from collections.abc import Sequence
+from random import Random
 from typing import Any
 
 from sidecar.core import Headers, Messages
 
 ID_HEADER = "spool.id"
 
+_random = Random()  # os.urandom lets go of the GIL, which the database's thread then takes
 _endings: list[bytes] = []  # formatting a number takes as long as all the rest of a header
 
 
@@ -29,7 +30,7 @@ class HeadersWithIds(Sequence[Headers]):
 
 
 def add_record_ids(messages: Messages) -> None:
-    stem, count = urlsafe_b64encode(os.urandom(12)), len(messages.values)
+    stem, count = urlsafe_b64encode(_random.randbytes(12)), len(messages.values)
     messages.headers = HeadersWithIds(messages.headers or [[]] * count, stem)
     messages.size += count * (len(ID_HEADER) + len(stem) + len(f".{count}"))
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import AsyncIterator, Iterator
 from typing import cast
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, hdrs, web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from sidecar.config import Limits
@@ -21,7 +21,7 @@ _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
 def arrived_body(request: web.BaseRequest, limits: Limits) -> bytes | None:
     """The body, if it came whole with its headers. The connection has been charged for it."""
-    if not request.content.is_eof() or "Content-Encoding" in request.headers:
+    if not request.content.is_eof() or hdrs.CONTENT_ENCODING in request.headers:
         return None
     body = request.content.read_nowait()
     _check_size(len(body), limits)

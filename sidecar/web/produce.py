@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from aiohttp import web
+from multidict import istr
 
 from sidecar.config import Limits
 from sidecar.core import Batch, Caller, Format, Reply
@@ -17,6 +18,7 @@ from sidecar.web import tracing
 from sidecar.web.body import arrived_body, read_body
 from sidecar.web.router import Target
 
+IDEMPOTENCY_KEY = istr("Idempotency-Key")  # a plain str is put in lower case at each look-up
 MAX_IDEMPOTENCY_KEY_LENGTH = 255
 TOPIC_AT_FAULT = web.RequestKey("topic_at_fault", str)  # for the log, where the URL names no topic
 
@@ -40,8 +42,8 @@ async def produce(
         batches = dialect.parse(call)
         request = Request(batches, caller, reservation, dialect.reply, target.options, dialect.reply_each)
         tracing.trace(http, request)
-        if "Idempotency-Key" in headers and batches:
-            request.key = idempotency_key(http, target, batches, body, identity and identity(call))
+        if (key := headers.get(IDEMPOTENCY_KEY)) is not None and batches:
+            request.key = idempotency_key(key, target, batches, body, identity and ascii(identity(call)))
         del call, body  # so that it is freed once it is encoded, and not held while the broker works
         return await pipeline.produce(request)
     except Exception as error:
@@ -56,18 +58,18 @@ async def produce(
 
 
 def idempotency_key(
-    http: web.BaseRequest, target: Target, batches: list[Batch], body: bytes, more: object = None
+    text: str, target: Target, batches: list[Batch], body: bytes, more: str | None = None
 ) -> IdempotencyKey | None:
-    if (text := http.headers.get("Idempotency-Key")) is None or target.options.dry_run:
+    if target.options.dry_run:
         return None
     if not 0 < len(text) <= MAX_IDEMPOTENCY_KEY_LENGTH:
         raise Refused(f"Idempotency-Key must be 1 to {MAX_IDEMPOTENCY_KEY_LENGTH} characters")
     format = batches[0].value_ref.format  # in v2 it comes from the content type
-    digest = _hash_of(target.identity, format, more and ascii(more)).copy()
+    digest = _hash_of(target.identity, format, more).copy()
     digest.update(body)
     return IdempotencyKey(text, digest.digest())
 
 
 @lru_cache(64)
-def _hash_of(url: str, format: Format | None, more: object) -> Any:
+def _hash_of(url: str, format: Format | None, more: str | None) -> Any:
     return sha256(f"{url} {format} {more} ".encode())

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from time import monotonic
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from msgspec import Struct
 
 from sidecar.config import Limits
@@ -53,7 +53,7 @@ class RecordReader:
             not content.is_eof()
             or self._next_piece is not None
             or content.exception()
-            or "Content-Encoding" in self._request.headers
+            or hdrs.CONTENT_ENCODING in self._request.headers
         ):
             return None
         return self._read(b"".join((self._splitter.held, content.read_nowait())), is_last=True)

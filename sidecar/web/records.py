@@ -16,7 +16,7 @@ from sidecar.pipeline.request import INDEPENDENT, Request
 from sidecar.web import tracing
 from sidecar.web.access import Access
 from sidecar.web.body import read_body
-from sidecar.web.produce import idempotency_key
+from sidecar.web.produce import IDEMPOTENCY_KEY, idempotency_key
 from sidecar.web.record_reader import Arrival, RecordReader
 from sidecar.web.report_writer import Backlog
 from sidecar.web.router import Target
@@ -118,11 +118,11 @@ def _single(
     records = to_batches(target.params["topic"], arrival.items, len(arrival.text))
     if records.errors:
         raise records.errors[0]
-    cluster, headers = target.params["cluster"], http.headers
+    cluster = target.params["cluster"]
     reply = Reports(cluster, records).of_one
     request = Request(records.batches, caller, reservation, reply, target.options, reply_each_in(cluster))
-    if "Idempotency-Key" in headers:
-        request.key = idempotency_key(http, target, records.batches, arrival.text.strip())
+    if (key := http.headers.get(IDEMPOTENCY_KEY)) is not None:
+        request.key = idempotency_key(key, target, records.batches, arrival.text.strip())
     tracing.trace(http, request)
     return request
 

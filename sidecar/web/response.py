@@ -1,13 +1,15 @@
 """A whole reply, written in one call. aiohttp's general Response costs a seventh of a small request."""
 
+from collections.abc import MutableMapping
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
 from time import time
 
 from aiohttp import HttpVersion11, web
+from multidict import istr
 
-from sidecar.core import Reply
+from sidecar.core import TRACEABILITY_HEADER, Reply
 from sidecar.web.connection import Connection
 
 
@@ -27,7 +29,13 @@ class _Answered(web.StreamResponse):
         """There is no more."""
 
 
+_TRACEABILITY_ID = istr(TRACEABILITY_HEADER)
 _LAST, _NOT_LAST = _Answered(keep_alive=False), _Answered(keep_alive=True)
+
+
+def echo_traceability_id(request: web.BaseRequest, headers: MutableMapping[str, str]) -> None:
+    if (id := request.headers.get(_TRACEABILITY_ID)) and id.isprintable():
+        headers[TRACEABILITY_HEADER] = id
 
 
 def respond(request: web.BaseRequest, reply: Reply, headers: dict[str, str]) -> web.StreamResponse:

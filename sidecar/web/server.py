@@ -20,7 +20,7 @@ from sidecar.web.access import ANONYMOUS, Access
 from sidecar.web.access.rates import OverRate
 from sidecar.web.connection import SPARE_BYTES, Connection, Outbox
 from sidecar.web.produce import TOPIC_AT_FAULT
-from sidecar.web.response import respond
+from sidecar.web.response import echo_traceability_id, respond
 from sidecar.web.router import Route, Router, Target, WrongMethod
 from sidecar.web.sockets import tcp_socket, unix_socket
 
@@ -114,8 +114,7 @@ class Listener:
                 log.warning("a request was not carried out", extra={"fields": fields})
         if not request.content.at_eof() or request.content.exception():
             _leave_body(request, headers)
-        if (traceability_id := request.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
-            headers["X-Traceability-Id"] = traceability_id
+        echo_traceability_id(request, headers)
         return respond(request, reply, headers)
 
 

@@ -19,6 +19,7 @@ from sidecar.web import tracing
 from sidecar.web.access.rates import OverRate
 from sidecar.web.record_reader import Arrival, RecordReader, may_wait_for_room
 from sidecar.web.report_writer import Backlog, ReportWriter
+from sidecar.web.response import echo_traceability_id
 from sidecar.web.router import Target
 
 log = logging.getLogger(__name__)
@@ -62,8 +63,7 @@ class Stream:
 
     async def run(self, arrivals: list[Arrival]) -> web.StreamResponse:
         """Empties `arrivals`, which is what was read before the body proved to be a stream."""
-        if (traceability_id := self._http.headers.get("X-Traceability-Id")) and traceability_id.isprintable():
-            self._response.headers["X-Traceability-Id"] = traceability_id
+        echo_traceability_id(self._http, self._response.headers)
         with suppress(ConnectionError):  # the report writer will find that out too
             await self._response.prepare(self._http)
         ending: SidecarError | None

@@ -32,7 +32,7 @@ from sidecar.errors import Cause, Refused, Unavailable, sentence
 
 _SLOTS = 4
 _CALL_SECONDS = 1.0  # a blocking call is resumed this often, so that closing need not wait long
-_LINGER_MS = 7  # long enough to hand librdkafka a whole shipment; pacing.py says why
+_LINGER_MS = 12  # long enough to hand librdkafka a whole shipment; pacing.py says why
 _NUMBER_TRUSTED_SECONDS = 60.0  # the least that Kafka can be set to keep an offset for
 _DENIED = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
@@ -74,7 +74,7 @@ class _Slot:
 
 class KafkaForwarder:
     transactional = True
-    max_records = 5_000
+    max_records = 10_000
 
     def __init__(
         self, settings: KafkaSettings, metadata: TopicMetadata, spool_id: str, gives_positions: bool

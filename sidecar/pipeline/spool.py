@@ -164,10 +164,12 @@ class Spool:
         try:
             refusals = self._admit(self._database.connection(), deposits)
             taken = [deposit for deposit, refusal in zip(deposits, refusals, strict=True) if refusal is None]
-            self._keys.commit(
-                {each.key.key: each.key.entry for each in taken if each.key},
-                lambda db: parcels.add(db, [parcel for each in taken for parcel in each.parcels]),
-            )
+            load = [parcel for each in taken for parcel in each.parcels]
+            keys = {each.key.key: each.key.entry for each in taken if each.key}
+            if keys or len(load) > parcels.ROWS_IN_A_STATEMENT:
+                self._keys.commit(keys, lambda db: parcels.add(db, load))
+            else:  # BEGIN and COMMIT would each wait for the GIL
+                parcels.add(self._database.connection(), load)
         except DISK_ERRORS as error:
             if (
                 getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_FSYNC"

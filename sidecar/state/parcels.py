@@ -17,6 +17,7 @@ COLUMNS = "topic, accepted, count, unit, parts, caller, destination, records"
 _MARKS = "?, ?, ?, ?, ?, ?, ?, ?"
 _AMONG = "position IN (SELECT value FROM json_each(?))"
 _MAX_PARCELS = 1000  # in a shipment: requests wait while it is read, which is slow beside a busy loop
+ROWS_IN_A_STATEMENT = 100  # many, because each statement waits for the GIL
 ROW_BYTES = 100  # as the tables' triggers count it
 
 
@@ -102,9 +103,8 @@ class Total(Struct):
 
 
 def add(db: sqlite3.Connection, parcels: list[Parcel]) -> None:
-    # Many rows a statement, because each statement waits for the GIL.
-    for start in range(0, len(parcels), 100):
-        some = parcels[start : start + 100]
+    for start in range(0, len(parcels), ROWS_IN_A_STATEMENT):
+        some = parcels[start : start + ROWS_IN_A_STATEMENT]
         values = [value for parcel in some for value in astuple(parcel)[:-1]]
         db.execute(f"INSERT INTO waiting ({COLUMNS}) VALUES " + ",".join([f"({_MARKS})"] * len(some)), values)
 

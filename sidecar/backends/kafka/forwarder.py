@@ -118,6 +118,7 @@ class KafkaForwarder:
             slot.retire()
             producer = await self._open(slot, [topic], {"batch.size": topic.limits.batch_bytes})
             stored = await producer.call(self._stored_number, slot.id, topic.name)
+            slot.retire()  # the next shipment opens one to its own needs
         if stored == noted.number:
             return [Receipt(partitions, offsets, {}) for partitions, offsets in noted.positions]
         failure = NOT_YET if stored == noted.number - 1 else _FORGOTTEN
@@ -159,7 +160,6 @@ class KafkaForwarder:
             "transaction.timeout.ms": int(self._settings.delivery_timeout * 1000) + 5000,
             "retry.backoff.ms": 100,
             "linger.ms": _LINGER_MS,
-            "delivery.report.only.error": not self._gives_positions,  # reports are an eighth of the cost
         }
         producer = slot.producer = slot.producer or self._producers.add(ours | batching)
         producer.leased = True
@@ -174,7 +174,11 @@ class KafkaForwarder:
     ) -> list[Delivery]:
         """Leaves the transaction open if all went well, and aborts it if a batch was refused. Else raises."""
         batching = {"batch.size": min(topic.limits.batch_bytes for topic in topics)}
-        producer = await self._open(slot, topics, batching | ({"batch.num.messages": 1} if singly else {}))
+        if singly:
+            batching["batch.num.messages"] = 1
+        elif not self._gives_positions:  # a report for each record is a tenth of the spool's cost
+            batching["delivery.report.only.error"] = True
+        producer = await self._open(slot, topics, batching)
         anchor = batches[0].topic
         if anchor not in slot.numbers or monotonic() - slot.numbers[anchor][1] > _NUMBER_TRUSTED_SECONDS:
             producer.client.begin_transaction()

@@ -91,11 +91,11 @@ class TopicLimits:
 
     def _may_reject_timestamps(self, timestamps: list[int | None]) -> bool:
         now = time.time_ns() // 1_000_000
-        stamped = list(filter(None, timestamps)) or [now]
-        may_be_rejected = False
+        stamped = [stamp for stamp in set(timestamps) if stamp] or [now]
+        latest, earliest, may_be_rejected = max(stamped), min(stamped), False
         for extreme, distance, limit, way in (
-            (max(stamped), max(stamped) - now, self._max_ahead_ms, "after"),
-            (min(stamped), now - min(stamped), self._max_behind_ms, "before"),
+            (latest, latest - now, self._max_ahead_ms, "after"),
+            (earliest, now - earliest, self._max_behind_ms, "before"),
         ):
             if distance > limit + CLOCK_SKEW_MS:
                 raise RefusedRecord(

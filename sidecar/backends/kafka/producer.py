@@ -1,7 +1,7 @@
 """One librdkafka producer, and the sends that wait for its reports."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, repeat, takewhile
 from math import inf
@@ -189,6 +189,12 @@ class Producer:
         asked, stamps = messages.partitions, messages.timestamps
         produce: Any = self.client.produce
         queued: list[None] = []
+        indexes = count()
+        callbacks: Iterator[object] = map(
+            MethodType, repeat(report), indexes
+        )  # the cheapest to carry an index
+        if not self._reports_successes:  # and errors are numbered as they come
+            callbacks = repeat(lambda error, message: report(next(indexes), error, message))
         try:
             queued += map(
                 produce,
@@ -196,7 +202,7 @@ class Producer:
                 messages.values,
                 messages.keys,
                 [-1 if partition is None else partition for partition in asked] if asked else _ANY_PARTITION,
-                map(MethodType, repeat(report), count()),  # the cheapest callable that carries the index
+                callbacks,
                 _NONE,
                 [stamp or 0 for stamp in stamps] if stamps else _NOW,
                 messages.headers or _NONE,

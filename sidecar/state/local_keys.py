@@ -11,8 +11,9 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
+from operator import ior
 
 import msgspec
 
@@ -66,7 +67,7 @@ class LocalKeys:
         self._database = database
         self._settings = settings
         self._finds = Groups[bytes, bytes](partial(database.run, self._find))
-        self._saves = Groups[list[Change], bool](partial(database.run, self._save))
+        self._saves = Groups[dict[bytes, bytes], bool](partial(database.run, self._save))
         self._tidying = asyncio.Lock()
         self._upkeep: asyncio.Task[None] | None = None
         self._unindexed: dict[bytes, int] = {}  # each key's latest row
@@ -98,10 +99,9 @@ class LocalKeys:
         return self._finds.add(key)
 
     def claim(self, changes: list[Change]) -> Awaitable[bool]:
-        return self._saves.add(changes)
+        return self._saves.add({change.key: change.entry for change in changes})
 
-    def settle(self, changes: list[Change]) -> Awaitable[object]:
-        return self._saves.add(changes)
+    settle = claim
 
     def held_bytes(self) -> int:
         return (
@@ -191,8 +191,8 @@ class LocalKeys:
                 found |= {key: entries[key] for key in entries.keys() & keys}
         return found
 
-    def _save(self, groups: list[list[Change]]) -> list[bool]:
-        entries = {change.key: change.entry for changes in groups for change in changes}
+    def _save(self, groups: list[dict[bytes, bytes]]) -> list[bool]:
+        entries = reduce(ior, groups) if groups else {}
         if problem := self._write(entries):
             now = time.time_ns() // 1000
             for key, entry in entries.items():

@@ -16,7 +16,18 @@ SCHEMA_FORMATS = ("avro", "jsonschema", "protobuf")
 BARE_ROUTES = ("value", "lines", "encode-value", "encode-lines")
 
 Feature = Literal[
-    "jwt", "tls", "audit", "mixed-keys", "dead-letter", "header", "ce-binary", "ce-structured", "encoded"
+    "jwt",
+    "tls",
+    "audit",
+    "mixed-keys",
+    "dead-letter",
+    "header",
+    "ce-binary",
+    "ce-structured",
+    "encoded",
+    "keyed",
+    "spooled",
+    "keyed-spooled",
 ]
 # These leave the records as they are, so they are set against a peer that runs without them.
 _ADDED_COSTS = ("jwt", "tls", "audit")
@@ -54,6 +65,14 @@ class Cell:
     @property
     def streams(self) -> bool:
         return self.load in ("stream", "million")
+
+    @property
+    def keyed(self) -> bool:
+        return self.feature in ("keyed", "keyed-spooled")
+
+    @property
+    def spooled(self) -> bool:
+        return self.feature in ("spooled", "keyed-spooled")
 
     @property
     def job(self) -> "Cell":
@@ -107,6 +126,10 @@ _LARGE_VALUES = Cell(shape="text", value_bytes=10_000), Cell(shape="text", value
 _SMALL = Cell(shape="nested", batch=1)
 _MANY = Cell(shape="nested", batch=1000)
 _LARGE = Cell(shape="text", value_bytes=100_000, batch=1)
+_ON_EACH_ROUTE = [
+    *on_routes(_SMALL, _MANY, routes=("light4j", "v2", "events")),
+    *on_routes(_SMALL, _LARGE, routes=("v3",)),
+]
 
 GROUPS = {
     "headline": on_routes(*_HEADLINE, routes=HEADLINE_ROUTES),
@@ -133,17 +156,11 @@ GROUPS = {
     "latency": on_routes(LONE, Cell(batch=1, load="half"), Cell(load="half"), routes=HEADLINE_ROUTES),
     "access": with_features([BASE, SINGLE], *_ADDED_COSTS),
     "features": [
-        *with_features(
-            [
-                *on_routes(_SMALL, _MANY, routes=("light4j", "v2", "events")),
-                *on_routes(_SMALL, _LARGE, routes=("v3",)),
-            ],
-            "dead-letter",
-            "header",
-        ),
+        *with_features(_ON_EACH_ROUTE, "dead-letter", "header"),
         *with_features(on_routes(_SMALL, _LARGE, routes=("events",)), "ce-binary", "encoded"),
         *with_features(on_routes(_SMALL, _MANY, routes=("events",)), "ce-structured"),
     ],
+    "durability": with_features(_ON_EACH_ROUTE, "keyed", "spooled", "keyed-spooled"),
     "cache": [
         Cell(lookup=lookup, registry_delay_ms=delay)
         for lookup in ("pinned", "unpinned", "max-age")

@@ -40,7 +40,7 @@ async def one_request(server: Server, workload: Workload) -> str:
         session.post(server.url + workload.paths[0], data=workload.bodies[0]) as reply,
     ):
         text = (await reply.text())[:400]
-    if reply.status != 200:
+    if reply.status != (202 if workload.cell.spooled else 200):
         raise MeasurementError(f"answered {reply.status}: {text}")
     return text
 

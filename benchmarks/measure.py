@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US, MeasurementError, R
 from benchmarks.servers import Build, Server
 from benchmarks.services import Services
 from benchmarks.workload import Workload, avro_payload, prepare
+from tests.services.client import request
 from tests.services.process import ServiceError
 
 _FAILURES = (MeasurementError, ServiceError, KafkaException, aiohttp.ClientError, OSError)
@@ -29,6 +31,7 @@ _PEER_WARM_UP_CELLS = 6
 _EXTRA_PEER_ROUNDS = 3
 _STILL_WARMING = 1.15  # one round's records per CPU-second over the round before
 _VALUES_CHECKED = 50
+_DRAIN_SECONDS = 60
 _MILLION_SECONDS = 120
 _RATE_WITHOUT_PEERS = 2000  # requests a second that the paced generator makes with ease
 _BARE_PRODUCER_CELLS = grid.BASE, replace(grid.PULSAR, feature="mixed-keys")  # the bare loop mixes keys
@@ -194,12 +197,17 @@ class Run:
         )
 
     def _timed(self, server: Server, workload: Workload, *, warming: bool) -> Result:
-        stored_before = workload.stored()
+        stored_before, spooled = workload.stored(), workload.cell.spooled
+        forwarded_before = _forwarded(server) if spooled else 0
         meter.reset_peak(server.pid)
         cpu_before = meter.cpu_seconds(server.pid)
         sent = self._send(server, workload, warming)
+        if spooled:
+            sent.seconds += _drain(server, forwarded_before + sent.acknowledged)
         cpu_seconds = meter.cpu_seconds(server.pid) - cpu_before
         records = sent.acknowledged if server.name == BARE_ECHO else workload.stored() - stored_before
+        if spooled:  # transactions' markers take offsets too
+            records = min(records, _forwarded(server) - forwarded_before)
         if records != sent.acknowledged:
             raise MeasurementError(f"{sent.acknowledged} records were acknowledged, and {records} arrived")
         if not cpu_seconds:
@@ -245,8 +253,25 @@ def _first_request(server: Server, workload: Workload) -> None:
     """Peers answer 200 for some failures, so this also looks in the topic."""
     before = workload.stored()
     reply = uvloop.run(load.one_request(server, workload))
+    if workload.cell.spooled:
+        _drain(server, workload.cell.batch)
     if workload.stored() - before < workload.cell.batch:
         raise MeasurementError(f"a request's records did not arrive; it was answered: {reply}")
+
+
+def _forwarded(server: Server) -> int:
+    text = request("GET", server.url, "/metrics").checked().text
+    return round(sum(map(float, re.findall(r"^sidecar_spool_forwarded_total\S* (\S+)", text, re.M))))
+
+
+def _drain(server: Server, records: int) -> float:
+    """Gives the seconds until the spool has forwarded so many in all."""
+    began = time.perf_counter()
+    while _forwarded(server) < records:
+        if time.perf_counter() - began > _DRAIN_SECONDS:
+            raise MeasurementError(f"the spool did not drain in {_DRAIN_SECONDS} s")
+        time.sleep(0.2)
+    return time.perf_counter() - began
 
 
 def _check_encoded(workload: Workload) -> None:

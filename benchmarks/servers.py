@@ -80,6 +80,8 @@ def sidecar(build: Build, workload: Workload, variables: dict[str, str]) -> Iter
             settings["topics"] = {workload.topic: {"dead_letter": workload.dead_letter_topic}}
         elif cell.feature == "header":
             settings["topic_defaults"] = {"framing": "header"}
+        if cell.keyed or cell.spooled:
+            settings |= {"state": str(folder / "state"), "topic_defaults": {"spool": cell.spooled}}
         if settings:
             (folder / "sidecar.yaml").write_text(yaml.safe_dump(settings))
             flags += ["--config", str(folder / "sidecar.yaml")]

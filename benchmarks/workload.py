@@ -78,6 +78,8 @@ def prepare(cell: Cell, services: Services, seed: int) -> Workload:
         path, headers, write = f"/events/{topic}?{named}&key={{key}}", _bare_headers(cell), _bare
     elif cell.route in BARE_ROUTES:
         path, headers, write = f"/{cell.route}/{topic}?key={{key}}", _bare_headers(cell), _bare
+    if cell.keyed:
+        headers["Idempotency-Key"] = "{unique}"  # wrk.lua fills it in
     paths = [path.format(key=batch[0][0]) for batch in batches]
     bodies = [write(cell, pins, batch) for batch in batches]
     return Workload(cell, topics, topic, dead_letter_topic, records, headers, paths, bodies)

@@ -1,4 +1,5 @@
 -- Posts the bodies in a file in turn; each comes after a line that gives its length and its path.
+-- {unique} in a header becomes text that no other request has.
 -- wrk would abandon the requests in flight when its time is up. So this keeps the time itself, lets every
 -- connection take its last answer, and then prints "drained" and waits to be interrupted.
 local ffi = require("ffi")
@@ -6,8 +7,8 @@ ffi.cdef("typedef struct { long seconds, nanoseconds; } moment; int clock_gettim
 
 local MONOTONIC, A_DAY_MS = 1, 86400000
 local moment = ffi.new("moment")
-local requests, sent = {}, 0
-local seconds, connections, deadline
+local heads, tails, sent = {}, {}, 0
+local seconds, connections, deadline, stem
 
 local function now()
   ffi.C.clock_gettime(MONOTONIC, moment)
@@ -19,8 +20,12 @@ function init(args)
   local file = assert(io.open(args[1], "rb"))
   for line in file:lines() do
     local length, path = line:match("(%d+) (.+)")
-    requests[#requests + 1] = wrk.format("POST", path, nil, file:read(tonumber(length)))
+    local whole = wrk.format("POST", path, nil, file:read(tonumber(length)))
+    local from, to = whole:find("{unique}", 1, true)
+    heads[#heads + 1] = from and whole:sub(1, from - 1) or whole
+    tails[#heads] = from and whole:sub(to + 1)
   end
+  stem = string.format("%.6f-", now())
   file:close()
 end
 
@@ -39,8 +44,9 @@ function delay()
 end
 
 function request()
-  sent = sent % #requests + 1
-  return requests[sent]
+  local at = sent % #heads + 1
+  sent = sent + 1
+  return tails[at] and heads[at] .. stem .. sent .. tails[at] or heads[at]
 end
 
 function done(summary, latency)

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,7 +12,7 @@ import click
 from benchmarks import grid, report, targets
 from benchmarks.measure import Options, Run
 from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US
-from benchmarks.servers import Build, Server
+from benchmarks.servers import ROOT, Build, Server
 from benchmarks.services import Services
 from tests.services.process import ServiceError
 
@@ -163,6 +164,11 @@ def main(
     if not shutil.which("wrk"):
         raise click.ClickException("the load generator wrk is not installed; try `apt-get install wrk`")
     out.mkdir(parents=True, exist_ok=True)
+    for build in (
+        Build("", ROOT, python),
+        *baselines,
+    ):  # as installing does; it saves memory and start-up time
+        subprocess.run([build.python, "-m", "compileall", "-q", build.checkout / "sidecar"], check=True)
     options = Options(
         seconds=seconds,
         warm_up_seconds=warm_up,

@@ -116,8 +116,8 @@ class HeaderColumns(Sequence[Headers]):
         return map(list, zip(*pairs, strict=True))
 
     def __getitem__(self, at: Any) -> Any:
-        own: dict[str, Any] = {name: column[at] for name, column in self.columns.items()}
-        return HeaderColumns(own) if isinstance(at, slice) else list(own.items())
+        own: list[Any] = [(name, column[at]) for name, column in self.columns.items()]
+        return HeaderColumns(dict(own)) if isinstance(at, slice) else own
 
 
 class Batch(Struct, gc=False):

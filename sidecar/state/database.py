@@ -23,7 +23,7 @@ LOG_BYTES = 4 * 1024 * 1024  # what the write-ahead log grows to between checkpo
 DISK_ERRORS = OSError, sqlite3.Error, ConfigError
 
 _VACUUM_PAGES = 256  # at a time
-_SPARE_PAGES = 512
+_SPARE_FILE_BYTES = 4 * 1024 * 1024
 _SPARE_DISK_BYTES = 2 * LOG_BYTES
 
 _TABLES = f"""
@@ -111,19 +111,25 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
 
 
 def used_bytes(db: sqlite3.Connection) -> int:
-    return int(scalar(db, "PRAGMA page_count") - scalar(db, "PRAGMA freelist_count")) * PAGE_BYTES
+    return int(
+        scalar(db, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    ) - _reusable_bytes(db)
+
+
+def _reusable_bytes(db: sqlite3.Connection) -> int:
+    return int(scalar(db, "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"))
 
 
 def room_on_disk(db: sqlite3.Connection, folder: Path | None) -> int:
     """For more data, which is written twice. Some is kept spare, because even a deletion must be logged."""
     free = shutil.disk_usage(folder or "").free - _SPARE_DISK_BYTES
-    reusable: int = scalar(db, "PRAGMA freelist_count") * PAGE_BYTES
+    reusable = _reusable_bytes(db)
     return min(free, (free + reusable - _SPARE_DISK_BYTES) // 2)
 
 
 def give_space_back(db: sqlite3.Connection) -> bool:
     """One step; True if there is more to do. It moves pages, so it waits until a third of them are free."""
-    if scalar(db, "PRAGMA freelist_count") <= _SPARE_PAGES + used_bytes(db) // PAGE_BYTES // 2:
+    if _reusable_bytes(db) <= _SPARE_FILE_BYTES + used_bytes(db) // 2:
         return False
     db.executescript(f"PRAGMA incremental_vacuum({_VACUUM_PAGES}); PRAGMA wal_checkpoint;")
     return True

@@ -1,5 +1,6 @@
 """Replies are written by our own code, so their framing is checked with a parser that is not."""
 
+import json
 import socket
 from http.client import HTTPResponse
 
@@ -55,3 +56,18 @@ def test_pipelined_replies_keep_their_bounds(sidecar):
 def test_only_printable_text_is_echoed(sidecar, sent, echoed):
     [(status, _, headers)] = exchange(sidecar, b"GET /health/liveness HTTP/1.0\r\nX-Traceability-Id: " + sent)
     assert (status, headers["X-Traceability-Id"]) == (200, echoed)
+
+
+def test_a_long_pipeline_is_answered_in_order(sidecar, kafka):
+    """It is longer than the server's queue, so its parser stops and must be started again."""
+    topic = kafka.create_topic()
+    head = (
+        f"POST /events/{topic}?format=json HTTP/1.1\r\nHost: localhost\r\nContent-Length: 3\r\n\r\n".encode()
+    )
+    with socket.create_connection(("127.0.0.1", sidecar.port), timeout=30) as connection:
+        connection.sendall(b"".join(b"%b%d" % (head, n) for n in range(100, 250)))
+        stream = Shared(connection)
+        for offset in range(150):
+            (response := HTTPResponse(stream)).begin()
+            assert json.loads(response.read())["offsets"] == [{"partition": 0, "offset": offset}]
+    assert [int(each.value()) for each in kafka.read(topic)] == list(range(100, 250))

@@ -12,10 +12,13 @@ from random import Random
 import msgspec
 import pytest
 
+from sidecar import app
+from sidecar.backends.pulsar.admin import Admin
 from sidecar.backends.pulsar.backend import PulsarBackend
 from sidecar.config import Settings
-from sidecar.core import Messages
+from sidecar.core import Caller, Messages
 from sidecar.errors import Cause
+from sidecar.schemas.folder import load_folder
 from tests.cli.commands import config_file, run
 from tests.e2e.tallies import metric, texts, values
 from tests.faults.rigs import CALLERS, KafkaRig, PulsarRig, Retriers
@@ -260,6 +263,29 @@ async def test_pulsar_takes_a_shipment_once_until_it_forgets_the_producer(on_pul
     finally:
         await forwarder.close()
         await backend.broker.close()
+
+
+async def test_only_the_record_that_pulsar_refuses_is_set_aside(on_pulsar, tmp_path, monkeypatch):
+    """The sidecar may not read this topic's limit, and the broker only ever drops the connection."""
+    pulsar = on_pulsar.service
+    topic = pulsar_topics.subscribe(pulsar, pulsar.create_topic())
+    path = f"/admin/v2/persistent/public/default/{topic}/maxMessageSize"
+    pulsar.request("POST", path, 2000).checked()
+    wait_until(lambda: pulsar.request("GET", path).text == "2000", "the policy")
+
+    async def forbidden(admin, method, path, *rest, call=Admin.call, **options):
+        return (403, b"") if "maxMessageSize" in path else await call(admin, method, path, *rest, **options)
+
+    monkeypatch.setattr(Admin, "call", forbidden)
+    settings = msgspec.convert(on_pulsar.config | SPOOLED | {"state": str(tmp_path), "port": 0}, Settings)
+    good = [b"a" * 1100, b"b" * 1100, b"c"]  # the first two fit only in batches of their own
+    async with app.running(app.open_backend(settings), load_folder(None)) as (pipeline, _):
+        messages = Messages(topic, [b"k"] * 4, [*good[:2], b"L" * 3000, good[2]])
+        await pipeline.spool.accept([messages], Caller(), False, None)
+        await pipeline.spool.drain(time.monotonic() + 90, patience=90)
+    assert [each.data() for each in pulsar_topics.read(pulsar, topic)] == good
+    assert "1 record set aside" in status(tmp_path).replace("records", "record")
+    assert "maxMessageSize" in status(tmp_path)
 
 
 def closed_urls():

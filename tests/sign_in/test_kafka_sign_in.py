@@ -142,7 +142,7 @@ async def test_the_spool_forwards_and_recovers_with_a_token(kafka, issuer):
     kafka.admit("orders")
     settings = msgspec.convert(oauth(kafka, issuer) | {"servers": [kafka.secure_servers]}, KafkaSettings)
     broker, batches, notes = KafkaBroker(settings), [Messages(kafka.create_topic(), [None], [b"1"])], []
-    forwarder = KafkaForwarder(settings, broker.metadata, "id")
+    forwarder = KafkaForwarder(settings, broker.metadata, "id", gives_positions=True)
 
     async def remember(note):
         notes.append(note)

@@ -8,7 +8,7 @@ from sidecar.core import Caller, Failure, Receipt
 from sidecar.dialects import Call
 from sidecar.dialects.light4j import OneTopic
 from sidecar.errors import Cause
-from sidecar.pipeline.request import IdempotencyKey, Request
+from sidecar.pipeline.request import PLAIN, IdempotencyKey, Request
 from tests.pipeline.fakes import Broker
 
 DIALECT = OneTopic(1000)
@@ -51,6 +51,8 @@ async def post(pipeline, key, *values, caller=""):
     try:
         batches = DIALECT.parse(Call({"topic": "t"}, {}, {}, body, reservation.require))
         key = key and IdempotencyKey(key, sha256(body).digest())
-        return await pipeline.produce(Request(batches, Caller(caller), reservation, DIALECT.reply, key=key))
+        return await pipeline.produce(
+            Request(batches, Caller(caller), reservation, DIALECT.reply, PLAIN, DIALECT.reply_each, key=key)
+        )
     finally:
         reservation.release()

@@ -6,11 +6,15 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from redis import Redis as Client
 
 from sidecar.config import IdempotencySettings
 from sidecar.core import Receipt
 from sidecar.errors import Cause, ConfigError, Refused
+from sidecar.state.key_filter import KeyFilter, hashes_of
+from sidecar.state.keys import Change
 from tests.services.redis import Redis
 from tests.state.keyed import ScriptedBroker, post
 
@@ -35,7 +39,7 @@ async def fill(pipeline):
 
 
 async def test_a_full_store_refuses_new_keys_and_forgets_none(start, tmp_path, monkeypatch):
-    limits = IdempotencySettings(max_bytes=30_000, max_disk_bytes=100_000)
+    limits = IdempotencySettings(max_bytes=30_000, max_disk_bytes=160_000)
     pipeline = start(broker := ScriptedBroker(), state=str(tmp_path), idempotency=limits)
     keys, why = await fill(pipeline)
     assert "idempotency.max_disk_bytes" in why
@@ -176,3 +180,28 @@ async def test_a_claim_that_redis_did_not_confirm_is_taken_back(start, redis, mo
     monkeypatch.undo()
     assert (await post(pipeline, "k", "x")).status == 200
     assert len(broker.given) == 1
+
+
+@given(st.lists(st.binary(min_size=16, max_size=16)), st.integers(0, 1000))
+def test_the_filter_never_lacks_a_key_that_it_was_given(keys, size):
+    known = KeyFilter(size)
+    assert all(map(known.lacks, keys))
+    known.add(hashes_of(keys))
+    assert not any(map(known.lacks, keys))
+
+
+async def test_a_key_is_known_at_each_step_into_the_index_even_if_it_shares_a_hash(start, tmp_path):
+    settings = {"state": str(tmp_path), "idempotency": IdempotencySettings(max_bytes=1000)}
+    store, keys = (pipeline := start(**settings)).state.local_keys, [bytes(15) + bytes([n]) for n in range(3)]
+    await store.tidy()
+    assert store.surely_lacks(keys[0])
+    for key in keys:
+        await store.claim([Change(key, key, ())])
+    for _ in range(2):
+        assert not any(map(store.surely_lacks, keys))
+        await store.tidy()
+    await pipeline.stop()
+    with closing(sqlite3.connect(tmp_path / "state.sqlite")) as db:
+        assert db.execute("SELECT count(*) FROM key_index").fetchone() == (3,)
+    store = start(**settings).state.local_keys
+    assert [await store.find(key) for key in keys] == keys

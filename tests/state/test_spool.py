@@ -127,3 +127,24 @@ def test_spooling_needs_a_state_folder(tmp_path):
     (config := tmp_path / "sidecar.yaml").write_text("topics: {orders: {spool: true}}")
     assert "--state DIR" in run("serve", "--kafka", f"{HOST}:{free_port()}", "--config", config).stderr
     assert "not a sidecar's state folder" in spool(tmp_path).stderr
+
+
+def test_a_stream_slows_down_at_a_full_spool_and_loses_nothing(serve, kafka):
+    topic, sent = kafka.create_topic(), [f"{n:04}" + "x" * 1000 for n in range(3000)]
+    sidecar = serve(spool={"max_bytes": 600_000})
+    streamed = sidecar.post(records_path(topic), as_lines(map(text_record, sent)))
+    assert codes(reports(streamed.body)) == [202] * len(sent)
+    assert sidecar.terminate() == 0
+    assert values(kafka, topic) == sent
+
+
+def test_events_are_spooled_once_with_their_key_and_keep_their_headers(serve, kafka):
+    topic, sidecar = kafka.create_topic(), serve()
+    headers = {"Content-Type": "application/x-ndjson", "Idempotency-Key": "k"}
+    replies = [sidecar.post(f"/events/{topic}?format=json&key=a", b"1\n2\n", headers) for _ in range(2)]
+    assert [(reply.status, reply.json["records"]) for reply in replies] == [(202, 2)] * 2
+    assert sidecar.terminate() == 0
+    stored = kafka.read(topic)
+    assert [(each.key(), each.value()) for each in stored] == [(b"a", b"1"), (b"a", b"2")]
+    assert [list(dict(each.headers())) for each in stored] == [["X-Correlation-Id", "spool.id"]] * 2
+    assert len({value for each in stored for _, value in each.headers()}) == 4

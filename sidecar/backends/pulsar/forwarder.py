@@ -14,12 +14,14 @@ import msgspec
 from msgspec import Struct
 
 from sidecar import tasks
+from sidecar.backends import NOT_YET
 from sidecar.backends.pulsar.batching import build
 from sidecar.backends.pulsar.broker import PulsarBroker
 from sidecar.backends.pulsar.client import close_quietly, native
 from sidecar.backends.pulsar.metadata import Topic, within
 from sidecar.backends.pulsar.names import parse_topic
 from sidecar.backends.pulsar.pool import TICK_INTERVAL
+from sidecar.backends.pulsar.size_trials import SizeTrials, batch_size
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.core import Failure, Messages, Receipt, Schema, SchemaRef
 from sidecar.errors import Cause, Refused, Unavailable
@@ -34,6 +36,20 @@ _FORGOTTEN = Failure(
     "(brokerDeduplicationProducerInactivityTimeoutMinutes)",
 )
 _TOO_LARGE = Failure(Cause.TOO_LARGE, "too large for the broker's maxMessageSize")
+_REFUSED = Failure(
+    Cause.TOO_LARGE,
+    "the broker dropped the connection each time that it was sent, as it does for a message over the topic's "
+    "maxMessageSize",
+)
+_PERHAPS_REFUSED = Failure(Cause.OUTCOME_UNKNOWN, f"it may or may not be written: {_REFUSED.message}")
+
+# A batch's partition and records and, once the client reports on it, its result and its last message's id.
+_Sent = tuple[int, list[int], dict[Any, Any]]
+
+
+class _Disconnected(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("the connection to the Pulsar broker was lost")
 
 
 class _Plan(Struct, array_like=True):
@@ -50,6 +66,7 @@ class _Producers:
         self.schema = schema
         self.handles: dict[int, Any] = {}
         self.idle_since: float | None = None
+        self.trials = SizeTrials()
 
     def close(self) -> None:
         while self.handles:
@@ -138,34 +155,57 @@ class PulsarForwarder:
     ) -> Receipt:
         count = len(messages.values)
         receipt = Receipt([-1] * count, [-1] * count, {}, stored=topic.persistent)
-        # Once the client reports on a batch: its result, and the last message's id.
-        acks: list[tuple[int, list[int], dict[Any, Any]]] = []
-        sequence_id, deadline = plan.first_sequence_id, self._deadline()
+        stored_until = {at: handle.last_sequence_id() for at, handle in producers.handles.items()}
+        unsent = dict.fromkeys(forgotten, _FORGOTTEN)  # partitions, and what becomes of their records
+        trials, next_id = producers.trials, plan.first_sequence_id
+        sent: list[_Sent] = []
         try:
             for partition, indexes in plan.batches:
-                if partition in forgotten:
-                    receipt.failures |= dict.fromkeys(indexes, _FORGOTTEN)
+                sequence_id, next_id = next_id, next_id + len(indexes)
+                if partition in unsent:
+                    receipt.failures |= dict.fromkeys(indexes, unsent[partition])
+                elif not trials.refused(sequence_id):
+                    size = batch_size(messages, indexes)
+                    if alone := trials.in_doubt(topic, size):
+                        await self._confirm(sent, receipt, topic, producers)
+                    sent.append((partition, indexes, {}))
+                    _send_batch(
+                        producers.handles[partition], build(messages, indexes, sequence_id), sent[-1][2]
+                    )
+                    if alone:
+                        try:
+                            await self._confirm(sent, receipt, topic, producers)
+                        except _Disconnected:
+                            trials.dropped(sequence_id)
+                            raise
+                        trials.stored(size)
+                elif stored_until[partition] >= sequence_id:
+                    receipt.failures |= dict.fromkeys(indexes, _PERHAPS_REFUSED)
                 else:
-                    handle = _connected(producers.handles[partition])
-                    *others, last = build(messages, indexes, sequence_id)
-                    acks.append((partition, indexes, {}))
-                    for message in others:
-                        handle.send_async(message, None)
-                    handle.send_async(last, acks[-1][2].__setitem__)
-                    handle.flush_async(None)
-                sequence_id += len(indexes)
-            for partition, indexes, ack in acks:
-                while not ack:
-                    if monotonic() > deadline:
-                        raise Unavailable("the Pulsar broker did not answer within pulsar.delivery_timeout")
-                    for handle in producers.handles.values():
-                        _connected(handle)
-                    await asyncio.sleep(_POLL_SECONDS)
-                _note_ack(receipt, topic, partition, indexes, *ack.popitem())
+                    unsent[partition] = NOT_YET
+                    receipt.failures |= dict.fromkeys(indexes, NOT_YET if indexes[1:] else _REFUSED)
+                    if indexes[1:]:  # each may fit alone
+                        topic.batch_bytes = min(topic.batch_bytes, batch_size(messages, indexes) // 2)
+            await self._confirm(sent, receipt, topic, producers)
         except BaseException:
             producers.close()
             raise
         return receipt
+
+    async def _confirm(
+        self, sent: list[_Sent], receipt: Receipt, topic: Topic, producers: _Producers
+    ) -> None:
+        """Waits for those batches, and empties the list."""
+        deadline = self._deadline()
+        for partition, indexes, ack in sent:
+            while not ack:
+                if monotonic() > deadline:
+                    raise Unavailable("the Pulsar broker did not answer within pulsar.delivery_timeout")
+                for handle in producers.handles.values():
+                    _require_connected(handle)
+                await asyncio.sleep(_POLL_SECONDS)
+            _note_ack(receipt, topic, partition, indexes, *ack.popitem())
+        sent.clear()
 
     def _close_idle(self) -> None:
         """Left to reconnect by itself, the client would bring back a topic that was deleted."""
@@ -180,10 +220,17 @@ class PulsarForwarder:
         return monotonic() + self._settings.delivery_timeout
 
 
-def _connected(handle: Any) -> Any:
+def _require_connected(handle: Any) -> None:
     if not handle.is_connected():
-        raise Unavailable("the connection to the Pulsar broker was lost")
-    return handle
+        raise _Disconnected
+
+
+def _send_batch(handle: Any, batch: list[Any], ack: dict[Any, Any]) -> None:
+    _require_connected(handle)
+    for message in batch[:-1]:
+        handle.send_async(message, None)
+    handle.send_async(batch[-1], ack.__setitem__)
+    handle.flush_async(None)
 
 
 def _note_ack(

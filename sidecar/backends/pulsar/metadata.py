@@ -189,6 +189,7 @@ class TopicMetadata:
         status, content = await self._admin.call("GET", path)
         if status in (200, 204):
             topic.set_limit(int(content) if content.isdigit() else 0)
+            topic.limit_hidden_until = 0
         elif status < 500:
             topic.limit_hidden_until = monotonic() + ASK_AGAIN_AFTER
 

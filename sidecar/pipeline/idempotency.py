@@ -107,8 +107,7 @@ class Idempotency:
 
     def store_replies(self, claims: list[Claim], replies: list[Reply]) -> Awaitable[object]:
         """For attempts that wrote all their records."""
-        pairs = zip(claims, replies, strict=True)
-        return self.store.settle([claim.change(claim.answered(reply)) for claim, reply in pairs])
+        return self.store.settle(list(map(Claim.answer_with, claims, replies)))
 
     async def close(self) -> None:
         """After the broker, whose closing ends all tries."""

@@ -18,7 +18,7 @@ from sidecar.pipeline.dead_letters import Diversion, send_diverted
 from sidecar.pipeline.encode import MAX_ERRORS, Encoder, Encoding
 from sidecar.pipeline.idempotency import Idempotency
 from sidecar.pipeline.observers import Observers
-from sidecar.pipeline.request import INDEPENDENT, PLAIN, Claim, Request, blank
+from sidecar.pipeline.request import INDEPENDENT, PLAIN, Request, blank
 from sidecar.pipeline.send import Destination, Sender, check
 from sidecar.pipeline.spool import Spool
 from sidecar.pipeline.unresolved import eventuals
@@ -102,14 +102,19 @@ class Pipeline:
             and request.options is PLAIN
             and earlier is None
             and not batch.unreadable
-            # Another replica may take a key first, and the spool stores a key with its own request's reply.
-            and not (
-                request.claims
-                and (self.idempotency.store.shared or (self._spools and self._spool_for([batch.topic])))
-            )
+            and (not request.claims or self._may_share_commits(request, batch.topic))
         ):
             return self._singles.add(batch, request)
         return self._deliver_alone(request, earlier)
+
+    def _may_share_commits(self, request: Request, topic: str) -> bool:
+        if self.idempotency.store.shared:  # another replica may take one of the keys first
+            return False
+        if not (self._spools and (own := self._settings.topic(topic)).spool):
+            return True
+        return (
+            request.reply_each is not None and own.dead_letter is None
+        )  # replies go to disk with the records
 
     async def _deliver_alone(self, request: Request, earlier: list[Receipt] | None) -> list[Outcome]:
         written = [set(range(len(receipt.offsets))) - receipt.failures.keys() for receipt in earlier or ()]
@@ -124,9 +129,11 @@ class Pipeline:
                 self.observers.report_each(outcome.messages.topic, request.caller, outcome.refused.values())
         return outcomes
 
-    async def _deliver_singles(self, batch: Batch, caller: Caller, claims: list[Claim]) -> Outcome:
-        reservation = Reservation(self.capacity)
-        request = Request([batch], caller, reservation, _no_reply, INDEPENDENT, claims=claims)
+    async def _deliver_singles(self, batch: Batch, group: singles.Group) -> Outcome:
+        caller, reservation = group.caller, Reservation(self.capacity)
+        request = Request(
+            [batch], caller, reservation, _no_reply, INDEPENDENT, group.reply_each, claims=group.claims
+        )
         try:
             [outcome] = await self.deliver(request)
         finally:
@@ -195,15 +202,13 @@ class Pipeline:
         for diversion in diversions:
             add_record_ids(diversion.letters.messages)
         await send_diverted(outcomes, diversions, collect, together=True, independent=False)
-        key = None
+        keys = []
         if request.claims and self.idempotency.store.shared:
             await self.idempotency.mark_sending(request.claims)
         elif request.claims:
-            [claim] = request.claims
-            claim.stored = request.reply(outcomes)
-            key = claim.change(claim.answered(claim.stored))
+            keys = [claim.answer_with(reply) for claim, reply in request.keyed_replies(outcomes)]
         if batches:
-            await spool.accept(batches, request.caller, request.options.atomic, key)
+            await spool.accept(batches, request.caller, request.options.atomic, keys)
 
     def _send(
         self, request: Request, deadline: float, outcomes: list[Outcome], must_wait: bool

@@ -35,7 +35,7 @@ class Claim(Struct, gc=False):
         NO_ENTRY,
     )  # what the store held then, and all that the attempt has put there
     marked: bool = False  # as `sending`
-    stored: Reply | None = None  # the reply, if it went to disk with spooled records
+    stored: Reply | None = None  # the reply, once it is on its way to the store
     interim: Reply | None = None  # the 504, while its records are still being tried
     changed: asyncio.Event | None = None  # made by the first to wait
 
@@ -47,6 +47,11 @@ class Claim(Struct, gc=False):
     def answered(self, reply: Reply) -> Entry:
         entry = self.entry
         return Entry(entry.digest, entry.first_seen_ms, False, reply.status, reply.body, reply.content_type)
+
+    def answer_with(self, reply: Reply) -> Change:
+        """For an attempt that has written, or spooled, all its records."""
+        self.stored = reply
+        return self.change(self.answered(reply))
 
     def wake(self) -> None:
         if self.changed is not None:
@@ -68,6 +73,18 @@ class Request(Struct, gc=False):
 
     def failed(self, failure: Failure) -> list[Receipt]:
         return [Receipt.failed(len(batch.values), failure) for batch in self.batches]
+
+    def keyed_replies(self, outcomes: list[Outcome]) -> list[tuple[Claim, Reply]]:
+        """For records that are spooled. Of single records that went together, a refused one has none."""
+        if not (self.options.independent and self.reply_each):
+            return [(self.claims[0], self.reply(outcomes))]
+        [outcome] = outcomes
+        replies = self.reply_each(self.batches[0], Outcome(outcome.messages, {}, None, outcome.stage))
+        return [
+            pair
+            for at, pair in enumerate(zip(self.claims, replies, strict=True))
+            if at not in outcome.refused
+        ]
 
     def reply_from(self, receipts: list[Receipt]) -> Reply:
         """For records that were not encoded."""

@@ -19,11 +19,11 @@ STALLED_SECONDS = 0.5  # after which one partition may be holding up the records
 _KEYED_GATHERING_SECONDS = 0.003
 
 _Answer = asyncio.Future[list[Outcome] | Reply]
-_Deliver = Callable[[Batch, Caller, list[Claim]], Awaitable[Outcome]]
+_Deliver = Callable[[Batch, "Group"], Awaitable[Outcome]]
 _Store = Callable[[list[Claim], list[Reply]], Awaitable[object]]
 
 
-class _Group(Struct, gc=False):
+class Group(Struct, gc=False):
     caller: Caller
     reply_each: ReplyEach | None
     batches: list[Batch]
@@ -38,7 +38,7 @@ class Singles:
         self._deliver = deliver
         self._store = store
         self._max_together = max_together
-        self._gathering: dict[Hashable, _Group] = {}
+        self._gathering: dict[Hashable, Group] = {}
         self._under_way: dict[str, dict[int, float]] = {}  # each topic's groups and their starts, in order
 
     def add(self, batch: Batch, request: Request) -> _Answer:
@@ -60,7 +60,7 @@ class Singles:
         )
         group = self._gathering.get(kind)
         if group is None or len(group.batches) >= self._max_together:
-            group = _Group(request.caller, request.reply_each, [], [], [])
+            group = Group(request.caller, request.reply_each, [], [], [])
             starts = self._under_way.get(batch.topic)
             if not starts or monotonic() - next(iter(starts.values())) < STALLED_SECONDS:
                 self._gathering[kind] = group
@@ -72,7 +72,7 @@ class Singles:
             group.claims += claims
         return answer
 
-    async def _run(self, kind: Hashable, group: _Group) -> None:
+    async def _run(self, kind: Hashable, group: Group) -> None:
         # Keys take commits, each as dear as ten requests. So they gather while each turn brings more.
         had, until = 1, monotonic() + _KEYED_GATHERING_SECONDS
         while len(group.claims) > had and monotonic() < until:
@@ -85,7 +85,7 @@ class Singles:
         starts = self._under_way.setdefault(batch.topic, {})
         starts[id(group)] = monotonic()
         try:
-            outcome = await self._deliver(batch, group.caller, group.claims)
+            outcome = await self._deliver(batch, group)
             mishaps = (
                 outcome.refused or outcome.dead_letters or (outcome.receipt and outcome.receipt.failures)
             )
@@ -93,21 +93,20 @@ class Singles:
                 return self._tell_each(group, outcome)
             replies = group.reply_each(batch, outcome)
             del outcome
-            if group.claims:
+            if group.claims and not group.claims[0].stored:  # as the spool does
                 await self._store(group.claims, replies)
             for answer, reply in zip(group.answers, replies, strict=True):
                 if not answer.done():  # else its handler was cancelled, at shutdown
                     answer.set_result(reply)
         except Exception as error:
-            for answer in group.answers:
-                if not answer.done():
-                    answer.set_exception(error.but() if isinstance(error, SidecarError) else error)
+            for index in range(len(group.answers)):
+                self._fail(group, index, error.but() if isinstance(error, SidecarError) else error)
         finally:
             del starts[id(group)]
             if not starts:
                 del self._under_way[batch.topic]
 
-    def _tell_each(self, group: _Group, outcome: Outcome) -> None:
+    def _tell_each(self, group: Group, outcome: Outcome) -> None:
         messages, receipt, refused = outcome.messages, outcome.receipt, outcome.refused
         dead_letters = outcome.dead_letters
         for index, answer in enumerate(group.answers):
@@ -122,8 +121,19 @@ class Singles:
                     {0: dead_letters[index]} if dead_letters and index in dead_letters else None,
                 )
                 answer.set_result([own])
-            elif refused[index].cause is Cause.TOO_LARGE and len(group.answers) > 1:  # perhaps only together
-                batches, claims = group.batches[index : index + 1], group.claims[index : index + 1]
-                spawn(self._run(None, replace(group, batches=batches, answers=[answer], claims=claims)))
             else:
-                answer.set_exception(refused[index].but(index=None if refused[index].index is None else 0))
+                self._fail(
+                    group, index, refused[index].but(index=None if refused[index].index is None else 0)
+                )
+
+    def _fail(self, group: Group, index: int, error: Exception) -> None:
+        if (answer := group.answers[index]).done():
+            return
+        if isinstance(error, SidecarError) and error.cause is Cause.TOO_LARGE and len(group.answers) > 1:
+            # Perhaps only together.
+            batches, claims = group.batches[index : index + 1], group.claims[index : index + 1]
+            for claim in claims:
+                claim.stored = None
+            spawn(self._run(None, replace(group, batches=batches, answers=[answer], claims=claims)))
+        else:
+            answer.set_exception(error)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import sqlite3
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic, time
@@ -34,7 +34,7 @@ _AGAIN = "nothing was written, so send the request again later"
 
 class _Deposit(Struct, gc=False):
     parcels: list[Parcel]
-    key: Change | None
+    keys: Sequence[Change]
 
 
 class Spool:
@@ -88,13 +88,15 @@ class Spool:
         if (topic := self._names.canonical(messages.topic)) not in self._unreachable:
             await self._unless_down(topic, self._broker.check(messages))
 
-    async def accept(self, batches: list[Messages], caller: Caller, atomic: bool, key: Change | None) -> None:
-        """Returns once the records, and the key's entry with them, are synced to disk."""
+    async def accept(
+        self, batches: list[Messages], caller: Caller, atomic: bool, keys: Sequence[Change]
+    ) -> None:
+        """Returns once the records, and their keys' entries with them, are synced to disk."""
         if atomic and not self._takes_atomic:
             await self._broker.send_atomic(batches)  # which refuses, in its own words
         now, with_schema = int(time() * 1000), self._broker.one_schema_per_send
         unit, parts = (secrets.randbits(63), len(batches)) if atomic else (None, 1)
-        deposit = _Deposit([], key)
+        deposit = _Deposit([], keys)
         for messages in batches:
             topic = self._names.canonical(messages.topic) or messages.topic
             destination = pack((messages.topic, messages.value_schema if with_schema else None))
@@ -165,7 +167,7 @@ class Spool:
             refusals = self._admit(self._database.connection(), deposits)
             taken = [deposit for deposit, refusal in zip(deposits, refusals, strict=True) if refusal is None]
             load = [parcel for each in taken for parcel in each.parcels]
-            keys = {each.key.key: each.key.entry for each in taken if each.key}
+            keys = {change.key: change.entry for each in taken for change in each.keys}
             if keys or len(load) > parcels.ROWS_IN_A_STATEMENT:
                 self._keys.commit(keys, lambda db: parcels.add(db, load))
             else:  # BEGIN and COMMIT would each wait for the GIL
@@ -196,7 +198,7 @@ class Spool:
                 refusal = _full("the spool's disk is full")
             elif crowded and any(parcel.topic not in known for parcel in deposit.parcels):
                 refusal = _full(f"the spool is full: it has records for {MAX_TOPICS} topics")
-            elif deposit.key:
+            elif deposit.keys:
                 refusal = self._keys.refusal_by_disk()
             if refusal is None:
                 used, room = used + size, room - size

@@ -281,7 +281,7 @@ async def test_only_the_record_that_pulsar_refuses_is_set_aside(on_pulsar, tmp_p
     good = [b"a" * 1100, b"b" * 1100, b"c"]  # the first two fit only in batches of their own
     async with app.running(app.open_backend(settings), load_folder(None)) as (pipeline, _):
         messages = Messages(topic, [b"k"] * 4, [*good[:2], b"L" * 3000, good[2]])
-        await pipeline.spool.accept([messages], Caller(), False, None)
+        await pipeline.spool.accept([messages], Caller(), False, ())
         await pipeline.spool.drain(time.monotonic() + 90, patience=90)
     assert [each.data() for each in pulsar_topics.read(pulsar, topic)] == good
     assert "1 record set aside" in status(tmp_path).replace("records", "record")

@@ -148,3 +148,28 @@ def test_events_are_spooled_once_with_their_key_and_keep_their_headers(serve, ka
     assert [(each.key(), each.value()) for each in stored] == [(b"a", b"1"), (b"a", b"2")]
     assert [list(dict(each.headers())) for each in stored] == [["X-Correlation-Id", "spool.id"]] * 2
     assert len({value for each in stored for _, value in each.headers()}) == 4
+
+
+@pytest.mark.parametrize("dead_letters", [False, True])
+def test_keyed_records_that_arrive_together_are_each_spooled_once(serve, kafka, dead_letters):
+    topic = kafka.create_topic()
+    defaults = {"dead_letter": kafka.create_topic()} if dead_letters else {}
+    sent = [str(n) if n % 7 else n for n in range(150)]  # a number is no string
+    requests = [(f"/producers/{topic}", texts(value), {"Idempotency-Key": str(value)}) for value in sent]
+    sidecar = serve(defaults=defaults)
+    first = post_together(sidecar, requests)
+    sidecar.kill()
+    sidecar = serve(defaults=defaults)
+    assert post_together(sidecar, requests) == first
+    for value, (status, reply) in zip(sent, first, strict=True):
+        good = isinstance(value, str)
+        assert status == (202 if good or dead_letters else 400)
+        assert len(reply.get("deadLetters", ())) == (dead_letters and not good)
+    assert sidecar.terminate() == 0
+    assert sorted(values(kafka, topic), key=int) == [value for value in sent if isinstance(value, str)]
+
+
+def test_records_that_are_over_the_spools_size_only_together_are_not_too_large(serve, kafka):
+    topic, sidecar = kafka.create_topic(), serve(down=True, spool={"max_bytes": 5000})
+    requests = [(f"/producers/{topic}", texts("x" * 2000), {"Idempotency-Key": str(n)}) for n in range(50)]
+    assert sorted(status for status, _ in post_together(sidecar, requests)) == [202] * 2 + [429] * 48

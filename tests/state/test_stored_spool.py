@@ -108,7 +108,7 @@ async def test_the_last_of_the_disk_is_kept_for_draining(start, folder, monkeypa
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=15 * 2**20))
     async with opened(start, folder, ScriptedBroker(), forwarder := Forwarder()) as spool:
         with pytest.raises(Refused, match="disk is full") as refusal:
-            await spool.accept([Messages("t", [None], [b"more"])], Caller(), False, None)
+            await spool.accept([Messages("t", [None], [b"more"])], Caller(), False, ())
         await spool.drain(math.inf, patience=0)
     assert refusal.value.cause is Cause.BUSY
     assert len(forwarder.given) == 2

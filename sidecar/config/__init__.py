@@ -8,12 +8,10 @@ from sidecar.config.access import AuthSettings, TlsSettings
 from sidecar.config.kafka import KafkaSettings as KafkaSettings
 from sidecar.config.pulsar import PulsarSettings
 from sidecar.config.registry import RegistrySettings as RegistrySettings
-from sidecar.config.section import Count, Port, Seconds, Section
+from sidecar.config.section import MIB, Count, Port, Seconds, Section
 from sidecar.config.state import IdempotencySettings as IdempotencySettings
 from sidecar.config.state import SpoolSettings
 from sidecar.config.topics import TopicSettings as TopicSettings
-
-MIB = 1024 * 1024
 
 
 class ManagementSettings(Section, frozen=True):

@@ -1,8 +1,6 @@
 """Settings for what outlives the process."""
 
-from sidecar.config.section import Count, Seconds, Section
-
-MIB = 1024 * 1024
+from sidecar.config.section import MIB, Count, Seconds, Section
 
 
 class IdempotencySettings(Section, frozen=True):

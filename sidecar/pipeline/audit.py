@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from binascii import hexlify
+from itertools import repeat
 
 import msgspec
 from msgspec import Struct
@@ -36,14 +37,14 @@ class _Entry(Struct, rename="camel", gc=False):
     audit_type: str
     caller: str | None
     topic: str
-    partition: int = 0
-    offset: int = 0
-    correlation_id: str | None = None
-    traceability_id: str | None = None
-    key: str | None = None
-    audit_status: str = "SUCCESS"
-    stacktrace: str | None = None
-    timestamp: int = 0
+    partition: int
+    offset: int
+    correlation_id: str | None
+    traceability_id: str | None
+    key: str | None
+    audit_status: str
+    stacktrace: str | None
+    timestamp: int
 
 
 class Audit:
@@ -57,32 +58,25 @@ class Audit:
             capacity.caches.append(lambda: 2 * output.waiting_bytes)
 
     def record(self, messages: Messages, receipt: Receipt, caller: Caller) -> None:
-        count, correlation_ids = len(messages.keys), _header(messages, CORRELATION_HEADER)
-        entry = _Entry("", self._service_id, "PRODUCER", caller.identity or None, messages.topic)
-        entry.timestamp = time.time_ns() // 1_000_000
-        columns = (
-            _random_uuids(count),
-            receipt.partitions,
-            receipt.offsets,
-            _texts(correlation_ids),
-            _texts(_header(messages, TRACEABILITY_HEADER)),
-            _texts(messages.keys),
+        correlation_ids = _header(messages, CORRELATION_HEADER)
+        entries = list(
+            map(
+                _Entry,
+                _random_uuids(len(messages.keys)),
+                *map(repeat, (self._service_id, "PRODUCER", caller.identity or None, messages.topic)),
+                receipt.partitions,
+                receipt.offsets,
+                _texts(correlation_ids),
+                _texts(_header(messages, TRACEABILITY_HEADER)),
+                _texts(messages.keys),
+                *map(repeat, ("SUCCESS", None, time.time_ns() // 1_000_000)),
+            )
         )
-        lines: list[bytes] = []
-        for row in zip(*columns, strict=True):
-            (
-                entry.id,
-                entry.partition,
-                entry.offset,
-                entry.correlation_id,
-                entry.traceability_id,
-                entry.key,
-            ) = row
-            if failure := receipt.failures.get(len(lines)):
-                failed = replace(
-                    entry, partition=0, offset=0, audit_status="FAILURE", stacktrace=failure.message
-                )
-            lines.append(_encode(failed if failure else entry))
+        for at, failure in receipt.failures.items():
+            entries[at] = replace(
+                entries[at], partition=0, offset=0, audit_status="FAILURE", stacktrace=failure.message
+            )
+        lines = list(map(_encode, entries))
         if self._settings.target == "log":
             self._output.write(b"\n".join(lines) + b"\n")
             return

@@ -6,9 +6,9 @@ from time import monotonic
 
 from sidecar import metrics, process
 from sidecar.config import Limits
+from sidecar.config.section import MIB
 from sidecar.errors import Cause, Refused, Unavailable
 
-MIB = 1024 * 1024
 # The interpreter with every library loaded, and room for the one step that runs at a time.
 PROCESS_BYTES = 84 * MIB
 # A byte of payload is in up to three places at once, of the body, the record and the client's buffers.

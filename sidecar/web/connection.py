@@ -51,7 +51,8 @@ class Connection(web.RequestHandler):
         super().__init__(server, loop=asyncio.get_running_loop(), **options)
         self._outbox = outbox
         self._answer = b""  # while it waits in the outbox
-        self._pipelining = False  # so the parser may have stopped short of its input's end
+        # After either of these, the parser may stop short of its input's end.
+        self._pipelining = self._ever_paused = False
         self._closed = closed
         self._buffers = Reservation(capacity)
         self._buffers.assign("", Connection)
@@ -82,15 +83,21 @@ class Connection(web.RequestHandler):
         if self._messages:
             self._newest_body = self._messages[-1][1]
 
+    def pause_reading(self) -> None:
+        self._ever_paused = True
+        super().pause_reading()
+
     def resume_reading(self, resume_parser: bool = True) -> None:
         """aiohttp calls this twice for every body, and would run the parser on no input."""
-        if self._reading_paused or self._pipelining:
+        if self._ever_paused or self._pipelining:
             super().resume_reading(resume_parser)
 
     def answer(self, response: bytes, keep_alive: bool) -> None:
         """It may wait for the next turn of the loop, unless something follows it at once."""
         self._answer = response
-        if keep_alive and not (self._messages or self._ending or self._close or self._force_close):
+        if keep_alive and not (
+            self._messages or self._upgraded or self._ending or self._close or self._force_close
+        ):
             self._outbox.add(self)
         else:
             self.write_answer()

@@ -8,9 +8,10 @@ import orjson
 from aiohttp import web
 
 from sidecar.config import Settings
+from sidecar.config.section import MIB
 from sidecar.core import Caller, Reply
 from sidecar.errors import Cause, Refused, quote, suggest
-from sidecar.pipeline.capacity import MIB, Reservation
+from sidecar.pipeline.capacity import Reservation
 from sidecar.pipeline.produce import Pipeline
 from sidecar.web.access import Access
 from sidecar.web.router import Target

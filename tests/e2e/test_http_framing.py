@@ -71,3 +71,22 @@ def test_a_long_pipeline_is_answered_in_order(sidecar, kafka):
             (response := HTTPResponse(stream)).begin()
             assert json.loads(response.read())["offsets"] == [{"partition": 0, "offset": offset}]
     assert [int(each.value()) for each in kafka.read(topic)] == list(range(100, 250))
+
+
+def test_a_body_of_many_small_chunks_does_not_stall_the_next_request(sidecar, kafka):
+    """At the last of these the server pauses its parser, which then stops at the next body."""
+    topic = kafka.create_topic()
+    head = f"POST /events/{topic}?format=json HTTP/1.1\r\nHost: localhost\r\n".encode()
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n" + b"1\r\n \r\n" * 2048 + b"1\r\n1\r\n0\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", sidecar.port), timeout=10) as connection:
+        stream = Shared(connection)
+        for rest in chunked, b"Content-Length: 1\r\n\r\n2":
+            connection.sendall(head + rest)
+            (response := HTTPResponse(stream)).begin()
+            assert (response.status, json.loads(response.read())["requestStatus"]) == (200, "OK")
+
+
+def test_a_declined_upgrade_keeps_its_own_answer(sidecar):
+    upgrade = b"GET /health/liveness HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket"
+    replies = exchange(sidecar, upgrade, b"GET /healthy HTTP/1.1\r\nConnection: close")
+    assert [status for status, _, _ in replies] == [200, 204]

@@ -265,10 +265,10 @@ async def test_pulsar_takes_a_shipment_once_until_it_forgets_the_producer(on_pul
         await backend.broker.close()
 
 
-async def test_only_the_record_that_pulsar_refuses_is_set_aside(on_pulsar, tmp_path, monkeypatch):
+async def test_only_the_records_that_pulsar_refuses_are_set_aside(on_pulsar, tmp_path, monkeypatch):
     """The sidecar may not read this topic's limit, and the broker only ever drops the connection."""
     pulsar = on_pulsar.service
-    topic = pulsar_topics.subscribe(pulsar, pulsar.create_topic())
+    topic = pulsar_topics.subscribe(pulsar, pulsar.create_topic(partitions=2))
     path = f"/admin/v2/persistent/public/default/{topic}/maxMessageSize"
     pulsar.request("POST", path, 2000).checked()
     wait_until(lambda: pulsar.request("GET", path).text == "2000", "the policy")
@@ -280,11 +280,12 @@ async def test_only_the_record_that_pulsar_refuses_is_set_aside(on_pulsar, tmp_p
     settings = msgspec.convert(on_pulsar.config | SPOOLED | {"state": str(tmp_path), "port": 0}, Settings)
     good = [b"a" * 1100, b"b" * 1100, b"c"]  # the first two fit only in batches of their own
     async with app.running(app.open_backend(settings), load_folder(None)) as (pipeline, _):
-        messages = Messages(topic, [b"k"] * 4, [*good[:2], b"L" * 3000, good[2]])
+        sent = [*good[:2], b"L" * 3000, good[2], b"M" * 3000]
+        messages = Messages(topic, [b"k"] * 5, sent, [0, 0, 0, 0, 1])
         await pipeline.spool.accept([messages], Caller(), False, ())
         await pipeline.spool.drain(time.monotonic() + 90, patience=90)
     assert [each.data() for each in pulsar_topics.read(pulsar, topic)] == good
-    assert "1 record set aside" in status(tmp_path).replace("records", "record")
+    assert "2 records set aside" in status(tmp_path)
     assert "maxMessageSize" in status(tmp_path)
 
 

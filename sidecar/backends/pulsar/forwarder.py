@@ -176,7 +176,7 @@ class PulsarForwarder:
                         try:
                             await self._confirm(sent, receipt, topic, producers)
                         except _Disconnected:
-                            trials.dropped(sequence_id)
+                            trials.drops[sequence_id] += 1
                             raise
                         trials.stored(size)
                 elif stored_until[partition] >= sequence_id:
@@ -190,6 +190,7 @@ class PulsarForwarder:
         except BaseException:
             producers.close()
             raise
+        trials.drops.clear()
         return receipt
 
     async def _confirm(

@@ -4,6 +4,7 @@ The broker refuses such a batch only by dropping the connection. It still stores
 then take the batch for a duplicate. So a batch that may be too large goes alone, and its drops are counted.
 """
 
+from collections import Counter
 from time import monotonic
 
 from sidecar.backends.pulsar.batching import MESSAGE_OVERHEAD
@@ -17,7 +18,7 @@ _PROOF_SECONDS = 300.0  # a limit can be lowered, but an outage must not pass fo
 class SizeTrials:
     def __init__(self) -> None:
         self._proven_bytes, self._proven_at = 0, 0.0
-        self._suspect, self._drops = 0, 0  # a batch's sequence id
+        self.drops: Counter[int] = Counter()  # by sequence id, for the shipment in hand
 
     def in_doubt(self, topic: Topic, size: int) -> bool:
         if not topic.limit_hidden_until:  # it may have been lowered since the batch was planned
@@ -29,11 +30,8 @@ class SizeTrials:
     def stored(self, size: int) -> None:
         self._proven_bytes, self._proven_at = size, monotonic()
 
-    def dropped(self, sequence_id: int) -> None:
-        self._suspect, self._drops = sequence_id, 1 + self._drops * (sequence_id == self._suspect)
-
     def refused(self, sequence_id: int) -> bool:
-        return sequence_id == self._suspect and self._drops >= MAX_DISCONNECTS
+        return self.drops[sequence_id] >= MAX_DISCONNECTS
 
 
 def batch_size(messages: Messages, indexes: list[int]) -> int:

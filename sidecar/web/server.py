@@ -1,6 +1,5 @@
 """A listener: routes each request, and turns its reply or error into HTTP."""
 
-import asyncio
 import logging
 import ssl
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from sidecar.web.accept import Acceptor
 from sidecar.web.access import ANONYMOUS, Access
 from sidecar.web.access.rates import OverRate
 from sidecar.web.connection import SPARE_BYTES, Connection, Outbox
+from sidecar.web.http_request import HttpRequest
 from sidecar.web.produce import TOPIC_AT_FAULT
 from sidecar.web.response import echo_traceability_id, respond
 from sidecar.web.router import Route, Router, Target, WrongMethod
@@ -42,13 +42,7 @@ class Listener:
         self._acceptor: Acceptor | None = None
         self._outbox = Outbox()
         self._opened = ExitStack()
-        loop = asyncio.get_running_loop()
-        self._server = web.Server(
-            self._handle,
-            request_factory=lambda message, payload, protocol, writer, task: web.BaseRequest(
-                message, payload, protocol, writer, task, loop
-            ),
-        )
+        self._server = web.Server(self._handle, request_factory=HttpRequest)
 
     def start(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> int:
         listening = tcp_socket(host, port)

@@ -43,7 +43,7 @@ async def produce(
         request = Request(batches, caller, reservation, dialect.reply, target.options, dialect.reply_each)
         tracing.trace(http, request)
         if (key := headers.get(IDEMPOTENCY_KEY)) is not None and batches:
-            request.key = idempotency_key(key, target, batches, body, identity and ascii(identity(call)))
+            request.key = idempotency_key(key, target, batches, body, identity and identity(call))
         del call, body  # so that it is freed once it is encoded, and not held while the broker works
         return await pipeline.produce(request)
     except Exception as error:
@@ -58,18 +58,20 @@ async def produce(
 
 
 def idempotency_key(
-    text: str, target: Target, batches: list[Batch], body: bytes, more: str | None = None
+    text: str, target: Target, batches: list[Batch], body: bytes, more: object = None
 ) -> IdempotencyKey | None:
     if target.options.dry_run:
         return None
     if not 0 < len(text) <= MAX_IDEMPOTENCY_KEY_LENGTH:
         raise Refused(f"Idempotency-Key must be 1 to {MAX_IDEMPOTENCY_KEY_LENGTH} characters")
     format = batches[0].value_ref.format  # in v2 it comes from the content type
-    digest = _hash_of(target.identity, format, more).copy()
+    digest = _hash_of(target.identity, format).copy()
+    if more is not None:
+        digest.update(ascii(more).encode())
     digest.update(body)
     return IdempotencyKey(text, digest.digest())
 
 
 @lru_cache(64)
-def _hash_of(url: str, format: Format | None, more: str | None) -> Any:
-    return sha256(f"{url} {format} {more} ".encode())
+def _hash_of(url: str, format: Format | None) -> Any:
+    return sha256(f"{url} {format} ".encode())

@@ -88,8 +88,8 @@ def read(call: Call, kind: Kind, asked: Asked, own: TopicSettings, bodies: BodyR
 
 
 def identity(headers: Mapping[str, str]) -> list[tuple[str, str]]:
-    lowered = ((name.lower(), value) for name, value in headers.items())
-    return sorted(each for each in lowered if each[0].startswith("ce-") and each[0] not in _OF_ONE_ATTEMPT)
+    attributes = [(name.lower(), value) for name, value in headers.items() if name[:3].lower() == "ce-"]
+    return attributes and sorted(each for each in attributes if each[0] not in _OF_ONE_ATTEMPT)
 
 
 def is_attribute(record_header: str) -> bool:

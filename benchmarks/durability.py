@@ -23,7 +23,7 @@ from benchmarks.records import make_records, schema_text
 from benchmarks.results import MeasurementError
 from benchmarks.services import KafkaTopics
 from sidecar.config import Settings
-from sidecar.state.keys import Change, Entry, pack
+from sidecar.state.keys import Change, Entry
 from sidecar.state.opening import State
 from tests.e2e.tallies import metric
 from tests.services.kafka import Kafka
@@ -66,7 +66,7 @@ async def store_keys(folder: str, keys: int) -> None:
     for _ in range(keys // 10_000):
         for _ in range(100):
             entries = (Entry(os.urandom(16), int(time.time() * 1000), False, 200, REPLY) for _ in range(100))
-            await state.keys.claim([Change(os.urandom(16), pack(entry), ()) for entry in entries])
+            await state.keys.claim([Change(os.urandom(16), entry.packed(), ()) for entry in entries])
         await state.local_keys.tidy()
     await state.close()
 

@@ -29,8 +29,10 @@ Feature = Literal[
     "spooled",
     "keyed-spooled",
 ]
-# These leave the records as they are, so they are set against a peer that runs without them.
-_ADDED_COSTS = ("jwt", "tls", "audit")
+_ACCESS = ("jwt", "tls", "audit")
+_DURABILITY = ("keyed", "spooled", "keyed-spooled")
+# These leave the values as they are, so they take turns with the same cell, and a peer, without them.
+_ADDED_COSTS = _ACCESS + _DURABILITY
 
 
 @dataclass(frozen=True)
@@ -154,13 +156,13 @@ GROUPS = {
         *(Cell(format=format, shape=shape) for shape in ("nested", "unions") for format in SCHEMA_FORMATS)
     ),
     "latency": on_routes(LONE, Cell(batch=1, load="half"), Cell(load="half"), routes=HEADLINE_ROUTES),
-    "access": with_features([BASE, SINGLE], *_ADDED_COSTS),
+    "access": with_features([BASE, SINGLE], *_ACCESS),
     "features": [
         *with_features(_ON_EACH_ROUTE, "dead-letter", "header"),
         *with_features(on_routes(_SMALL, _LARGE, routes=("events",)), "ce-binary", "encoded"),
         *with_features(on_routes(_SMALL, _MANY, routes=("events",)), "ce-structured"),
     ],
-    "durability": with_features(_ON_EACH_ROUTE, "keyed", "spooled", "keyed-spooled"),
+    "durability": with_features(_ON_EACH_ROUTE, *_DURABILITY),
     "cache": [
         Cell(lookup=lookup, registry_delay_ms=delay)
         for lookup in ("pinned", "unpinned", "max-age")

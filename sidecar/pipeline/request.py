@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sidecar.core import Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, ReplyEach, Stage
 from sidecar.pipeline.capacity import Reservation
-from sidecar.state.keys import NO_ENTRY, Change, Entry, pack
+from sidecar.state.keys import NO_ENTRY, Change, Entry
 
 
 class Options(Struct, frozen=True, gc=False):
@@ -40,7 +40,7 @@ class Claim(Struct, gc=False):
     changed: asyncio.Event | None = None  # made by the first to wait
 
     def change(self, entry: Entry) -> Change:
-        change = Change(self.key, pack(entry), self.replaces)
+        change = Change(self.key, entry.packed(), self.replaces)
         self.replaces += (change.entry,)
         return change
 

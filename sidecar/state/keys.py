@@ -5,6 +5,7 @@ from typing import Protocol
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from sidecar.core import Failure, Receipt, Reply
 from sidecar.errors import Cause, Refused
@@ -39,7 +40,7 @@ class StoredReceipt(Struct, array_like=True, gc=False):
         )
 
 
-class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
+class Entry(Struct, array_like=True, gc=False):
     """Stored by position, so a new field goes last and has a default."""
 
     digest: bytes
@@ -56,7 +57,13 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     def reply(self) -> Reply:
         return Reply(self.status, self.body, self.content_type)
 
+    def packed(self) -> bytes:
+        """Without its last four fields where they are as usual, which saves a fifth of the journal."""
+        fields = astuple(self)
+        return pack(fields[:5] if fields[5:] == _USUAL_ENDING else fields)
 
+
+_USUAL_ENDING = astuple(Entry(b"", 0))[5:]
 pack = msgspec.msgpack.Encoder().encode
 unpack_entry = msgspec.msgpack.Decoder(Entry).decode
 

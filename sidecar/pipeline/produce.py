@@ -112,9 +112,8 @@ class Pipeline:
             return False
         if not (self._spools and (own := self._settings.topic(topic)).spool):
             return True
-        return (
-            request.reply_each is not None and own.dead_letter is None
-        )  # replies go to disk with the records
+        # The replies go to disk with the records, and one that names a dead letter is worded alone.
+        return request.reply_each is not None and own.dead_letter is None
 
     async def _deliver_alone(self, request: Request, earlier: list[Receipt] | None) -> list[Outcome]:
         written = [set(range(len(receipt.offsets))) - receipt.failures.keys() for receipt in earlier or ()]

@@ -1,6 +1,6 @@
 """From a request's records to Pulsar's messages, checked and grouped before any is sent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
@@ -126,6 +126,15 @@ def build(messages: Messages, indexes: list[int], first_sequence_id: int) -> lis
             message.event_timestamp(timestamp)
         built.append(message.build())
     return built
+
+
+def send_batch(handle: Any, batch: list[Any], report: Callable[[Any, Any], None]) -> None:
+    """Only its last message is reported on."""
+    send = handle.send_async
+    for message in batch[:-1]:
+        send(message, None)
+    send(batch[-1], report)
+    handle.flush_async(None)
 
 
 def _is_utf8(content: bytes) -> bool:

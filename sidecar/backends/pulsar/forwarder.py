@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from sidecar import tasks
 from sidecar.backends import NOT_YET
-from sidecar.backends.pulsar.batching import build
+from sidecar.backends.pulsar.batching import build, send_batch
 from sidecar.backends.pulsar.broker import PulsarBroker
 from sidecar.backends.pulsar.client import close_quietly, native
 from sidecar.backends.pulsar.metadata import Topic, within
@@ -165,20 +165,19 @@ class PulsarForwarder:
                 if partition in unsent:
                     receipt.failures |= dict.fromkeys(indexes, unsent[partition])
                 elif not trials.refused(sequence_id):
-                    size = batch_size(messages, indexes)
-                    if alone := trials.in_doubt(topic, size):
+                    if doubtful_size := trials.size_if_in_doubt(topic, messages, indexes):
                         await self._confirm(sent, receipt, topic, producers)
+                    handle = producers.handles[partition]
+                    _require_connected(handle)
                     sent.append((partition, indexes, {}))
-                    _send_batch(
-                        producers.handles[partition], build(messages, indexes, sequence_id), sent[-1][2]
-                    )
-                    if alone:
+                    send_batch(handle, build(messages, indexes, sequence_id), sent[-1][2].__setitem__)
+                    if doubtful_size:
                         try:
                             await self._confirm(sent, receipt, topic, producers)
                         except _Disconnected:
                             trials.drops[sequence_id] += 1
                             raise
-                        trials.stored(size)
+                        trials.stored(doubtful_size)
                 elif stored_until[partition] >= sequence_id:
                     receipt.failures |= dict.fromkeys(indexes, _PERHAPS_REFUSED)
                 else:
@@ -224,14 +223,6 @@ class PulsarForwarder:
 def _require_connected(handle: Any) -> None:
     if not handle.is_connected():
         raise _Disconnected
-
-
-def _send_batch(handle: Any, batch: list[Any], ack: dict[Any, Any]) -> None:
-    _require_connected(handle)
-    for message in batch[:-1]:
-        handle.send_async(message, None)
-    handle.send_async(batch[-1], ack.__setitem__)
-    handle.flush_async(None)
 
 
 def _note_ack(

@@ -17,7 +17,7 @@ from typing import Any
 from msgspec import Struct
 
 from sidecar import metrics
-from sidecar.backends.pulsar.batching import MAX_BATCH_MEMORY, RecordGroup, build
+from sidecar.backends.pulsar.batching import MAX_BATCH_MEMORY, RecordGroup, build, send_batch
 from sidecar.backends.pulsar.client import close_quietly, guarded, native, on_loop
 from sidecar.backends.pulsar.metadata import Topic
 from sidecar.backends.pulsar.pending import PendingSend, unconfirmed
@@ -194,11 +194,7 @@ class PartitionProducer:
         messages: list[Any] = []
         for pending, group in batch.parts:
             messages += build(pending.messages, group.indexes, batch.sequence_id + len(messages))
-        send, last = self._handle.send_async, messages.pop()
-        for message in messages:
-            send(message, None)
-        send(last, report)
-        self._handle.flush_async(None)
+        send_batch(self._handle, messages, report)
 
     def _acknowledged(self, ack: dict[Any, Any], result: Any, last_id: Any) -> None:
         ack[result] = last_id

@@ -20,12 +20,16 @@ class SizeTrials:
         self._proven_bytes, self._proven_at = 0, 0.0
         self.drops: Counter[int] = Counter()  # by sequence id, for the shipment in hand
 
-    def in_doubt(self, topic: Topic, size: int) -> bool:
-        if not topic.limit_hidden_until:  # it may have been lowered since the batch was planned
-            return 2 * size > topic.max_message_bytes
+    def size_if_in_doubt(self, topic: Topic, messages: Messages, indexes: list[int]) -> int:
+        """0 for a batch that is sure to fit."""
         if monotonic() - self._proven_at > _PROOF_SECONDS:
             self._proven_bytes = 0
-        return size > self._proven_bytes
+        # A limit that we can read may have been lowered since the batch was planned.
+        safe = self._proven_bytes if topic.limit_hidden_until else topic.max_message_bytes // 2
+        if 0 < messages.size <= safe - MESSAGE_OVERHEAD * len(indexes):  # so no batch of it need be measured
+            return 0
+        size = batch_size(messages, indexes)
+        return size if size > safe else 0
 
     def stored(self, size: int) -> None:
         self._proven_bytes, self._proven_at = size, monotonic()

@@ -3,7 +3,6 @@
 import json
 import math
 import pickle
-import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -22,7 +21,7 @@ from benchmarks.results import BARE_ECHO, BARE_PRODUCER, US, MeasurementError, R
 from benchmarks.servers import Build, Server
 from benchmarks.services import Services
 from benchmarks.workload import Workload, avro_payload, prepare
-from tests.services.client import request
+from tests.e2e.tallies import metric
 from tests.services.process import ServiceError
 
 _FAILURES = (MeasurementError, ServiceError, KafkaException, aiohttp.ClientError, OSError)
@@ -260,8 +259,7 @@ def _first_request(server: Server, workload: Workload) -> None:
 
 
 def _forwarded(server: Server) -> int:
-    text = request("GET", server.url, "/metrics").checked().text
-    return round(sum(map(float, re.findall(r"^sidecar_spool_forwarded_total\S* (\S+)", text, re.M))))
+    return round(metric(server, "sidecar_spool_forwarded_total"))
 
 
 def _drain(server: Server, records: int) -> float:

@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from benchmarks.grid import Cell
 from benchmarks.results import BARE_ECHO
 from benchmarks.workload import Workload
+from tests.services import client
 from tests.services.process import HOST, Process, accepts_connections, free_port
 from tests.services.proxy import RegistryProxy
 
@@ -43,6 +44,9 @@ class Server:
     ca_file: str | None = None
     launched_at: float | None = None  # by time.perf_counter
     patterns: tuple[str, ...] = ("*",)  # the cells that a peer is set up for, as named on its own route
+
+    def request(self, method: str, path: str) -> client.Reply:
+        return client.request(method, self.url, path).checked()
 
     def cell_for(self, ours: Cell) -> Cell | None:
         cell = ours.for_peer(self.name)

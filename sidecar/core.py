@@ -120,6 +120,12 @@ class HeaderColumns(Sequence[Headers]):
         return HeaderColumns(dict(own)) if isinstance(at, slice) else own
 
 
+def headers_size(headers: Sequence[Headers]) -> int:
+    if type(headers) is HeaderColumns:
+        return sum([len(name) * len(own) + len(b"".join(own)) for name, own in headers.columns.items()])
+    return sum(map(len, filter(None, chain.from_iterable(chain.from_iterable(headers)))))
+
+
 class Batch(Struct, gc=False):
     """One topic's records as a dialect read them. Keys and values are still JSON text."""
 
@@ -164,8 +170,7 @@ class Messages(Struct, gc=False):
 
     def measure(self) -> int:
         """What `size` should be."""
-        headers = chain.from_iterable(chain.from_iterable(self.headers or ()))
-        return sum(map(len, filter(None, chain(self.keys, self.values, headers))))
+        return sum(map(len, filter(None, chain(self.keys, self.values)))) + headers_size(self.headers or ())
 
 
 class Failure(Struct, frozen=True, gc=False):

@@ -73,9 +73,3 @@ def receipt_between(receipt: Receipt, start: int, end: int) -> Receipt:
 
 def count_headers(headers: Sequence[Headers]) -> int:
     return sum(map(len, headers.columns.values() if type(headers) is HeaderColumns else headers))
-
-
-def headers_size(headers: Sequence[Headers]) -> int:
-    if type(headers) is HeaderColumns:
-        return sum([len(name) * len(own) + len(b"".join(own)) for name, own in headers.columns.items()])
-    return sum(map(len, filter(None, _flatten(_flatten(headers)))))

@@ -14,10 +14,9 @@ from msgspec import Raw, Struct
 from sidecar import metrics
 from sidecar.codec.times import refuse_other_unit
 from sidecar.config import Settings
-from sidecar.core import ABSENT, NULL, Batch, Format, Headers, Messages, Outcome, Side
+from sidecar.core import ABSENT, NULL, Batch, Format, Headers, Messages, Outcome, Side, headers_size
 from sidecar.errors import Cause, InvalidValue, Refused, RefusedRecord, Unavailable
 from sidecar.pipeline.capacity import Reservation
-from sidecar.pipeline.columns import headers_size
 from sidecar.pipeline.send import Destination
 from sidecar.pipeline.time_slices import SLICE_SECONDS, TimeSlices
 from sidecar.serializers.writers import Question, Writer, Writers

@@ -129,7 +129,7 @@ def _single(
 
 def _single_only(http: web.BaseRequest, target: Target) -> str | None:
     """An option of the request that records which stand alone cannot honour."""
-    return "Idempotency-Key" if "Idempotency-Key" in http.headers else min(target.switches, default=None)
+    return str(IDEMPOTENCY_KEY) if IDEMPOTENCY_KEY in http.headers else min(target.switches, default=None)
 
 
 def _not_offered(option: str, where: str) -> Refused:

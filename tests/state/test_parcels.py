@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.core import HeaderColumns, Messages
-from sidecar.pipeline.columns import count_headers, headers_size, joined, messages_between
+from sidecar.core import HeaderColumns, Messages, headers_size
+from sidecar.pipeline.columns import count_headers, joined, messages_between
 from sidecar.state.keys import pack
 from sidecar.state.parcels import Parcel, pack_records
 from sidecar.state.record_ids import add_record_ids

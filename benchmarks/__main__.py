@@ -164,10 +164,8 @@ def main(
     if not shutil.which("wrk"):
         raise click.ClickException("the load generator wrk is not installed; try `apt-get install wrk`")
     out.mkdir(parents=True, exist_ok=True)
-    for build in (
-        Build("", ROOT, python),
-        *baselines,
-    ):  # as installing does; it saves memory and start-up time
+    # As installing does. It saves memory and start-up time.
+    for build in (Build(US, ROOT, python), *baselines):
         subprocess.run([build.python, "-m", "compileall", "-q", build.checkout / "sidecar"], check=True)
     options = Options(
         seconds=seconds,

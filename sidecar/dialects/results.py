@@ -49,9 +49,11 @@ def one_each(answer: dict[str, Any], status: int, content_type: str = "applicati
     """From the answer for several records that all succeeded, the reply for each alone."""
     if "records" in answer:  # they have no positions
         return [Reply(status, _encode(answer | {"records": 1}), content_type)] * int(answer["records"])
-    positions, own = answer["offsets"], [None]
-    answer["offsets"] = own
-    return [Reply(status, _encode(answer), content_type) for own[0] in positions]
+    replies = []
+    for position in answer["offsets"]:
+        answer["offsets"] = [position]
+        replies.append(Reply(status, _encode(answer), content_type))
+    return replies
 
 
 def error_code(failure: Failure) -> int:

@@ -90,8 +90,7 @@ class Idempotency:
         finally:
             if claim.interim is None:
                 del self._claims[key]
-            if claim.changed:
-                claim.wake()
+            claim.wake()
 
     async def mark_sending(self, claims: Sequence[Claim]) -> None:
         """Must return before the broker is given any of their records."""

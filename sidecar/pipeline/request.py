@@ -31,9 +31,8 @@ class Claim(Struct, gc=False):
 
     key: bytes
     entry: Entry  # as it was before the attempt
-    replaces: tuple[bytes, ...] = (
-        NO_ENTRY,
-    )  # what the store held then, and all that the attempt has put there
+    # What the store held then, and all that the attempt has put there.
+    replaces: tuple[bytes, ...] = (NO_ENTRY,)
     marked: bool = False  # as `sending`
     stored: Reply | None = None  # the reply, once it is on its way to the store
     interim: Reply | None = None  # the 504, while its records are still being tried

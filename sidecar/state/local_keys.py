@@ -192,7 +192,7 @@ class LocalKeys:
         return found
 
     def _save(self, groups: list[dict[bytes, bytes]]) -> list[bool]:
-        entries = reduce(ior, groups) if groups else {}
+        entries: dict[bytes, bytes] = reduce(ior, groups, {})
         if problem := self._write(entries):
             now = time.time_ns() // 1000
             for key, entry in entries.items():

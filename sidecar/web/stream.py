@@ -145,10 +145,8 @@ class Stream:
         try:
             while True:
                 records = to_batches(self._params["topic"], items, size)  # anew, as an attempt uses them up
-                told, errors = (
-                    reports.Reports(self._params["cluster"], records),
-                    list(records.errors.values()),
-                )
+                told = reports.Reports(self._params["cluster"], records)
+                errors = list(records.errors.values())
                 request = Request(
                     records.batches, self._caller, Reservation(capacity), told.of_stream, INDEPENDENT
                 )

@@ -190,9 +190,8 @@ class Producer:
         produce: Any = self.client.produce
         queued: list[None] = []
         indexes = count()
-        callbacks: Iterator[object] = map(
-            MethodType, repeat(report), indexes
-        )  # the cheapest to carry an index
+        # The cheapest callable that carries an index.
+        callbacks: Iterator[object] = map(MethodType, repeat(report), indexes)
         if not self._reports_successes:  # and errors are numbered as they come
             callbacks = repeat(lambda error, message: report(next(indexes), error, message))
         try:

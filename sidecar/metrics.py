@@ -35,7 +35,8 @@ def labelled_gauge(name: str, help: str, label: str, read: Callable[[], dict[str
 
 requests = counter("requests", "HTTP requests answered.", "route", "status")
 records_resent = counter(
-    "records_resent", "Records sent again after another request's record got their batch refused."
+    "records_resent",
+    "Records sent again after another request's record got their batch refused, or a sign-in failed.",
 )
 cache_lookups = counter("schema_cache_lookups", "Schema choices, by whether they waited.", "result")
 registry_calls = counter("registry_calls", "Calls to the schema registry.", "outcome")

@@ -1,4 +1,4 @@
-"""A lone Kafka broker behind a relay that can lose its answers, or cut it off."""
+"""A lone Kafka broker behind a relay that can lose or delay its answers, spoil sign-ins, or cut it off."""
 
 import contextlib
 import socket
@@ -7,7 +7,7 @@ import threading
 from .kafka import Kafka
 from .process import HOST, free_port
 
-PRODUCE, END_TRANSACTION = 0, 26  # Kafka's API keys
+PRODUCE, END_TRANSACTION, AUTHENTICATE = 0, 26, 36  # Kafka's API keys
 
 
 class RelayedKafka(Kafka):
@@ -47,7 +47,9 @@ class Relay:
     def __init__(self, broker_port):
         self.broker_port = broker_port
         self.triggered = threading.Event()
-        self._trigger = None
+        self.spoils_sign_ins = False
+        self._trigger = self._delayed_key = None
+        self._resumed = threading.Event()
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         self._sockets = []
@@ -58,8 +60,19 @@ class Relay:
         self.triggered.clear()
         self._trigger = api_key, request_too
 
+    def delay(self, api_key):
+        """A connection that carries such a request keeps its answers back, until `resume`."""
+        self.triggered.clear()
+        self._resumed.clear()
+        self._delayed_key = api_key
+
+    def resume(self):
+        self._delayed_key = None
+        self._resumed.set()
+
     def restore(self):
-        self._trigger = None
+        self._trigger, self.spoils_sign_ins = None, False
+        self.resume()
         self.hang_up()
 
     def hang_up(self):
@@ -79,7 +92,7 @@ class Relay:
                 threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
 
     def _serve(self, client):
-        muted, dropping = threading.Event(), False
+        muted, delayed, dropping = threading.Event(), threading.Event(), False
         with (
             client,
             contextlib.suppress(OSError),
@@ -88,11 +101,17 @@ class Relay:
             for each in (client, broker):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             self._sockets += [client, broker]
-            threading.Thread(target=_answer, args=(broker, client, muted), daemon=True).start()
+            threading.Thread(target=self._answer, args=(broker, client, muted, delayed), daemon=True).start()
             with client.makefile("rb") as requests:
                 while size := requests.read(4):
                     request = requests.read(int.from_bytes(size))
-                    if (trigger := self._trigger) and int.from_bytes(request[:2]) == trigger[0]:
+                    api_key = int.from_bytes(request[:2])
+                    if api_key == AUTHENTICATE and self.spoils_sign_ins:
+                        request = request.replace(b"alice", b"alien")
+                    if api_key == self._delayed_key:
+                        delayed.set()
+                        self.triggered.set()
+                    if (trigger := self._trigger) and api_key == trigger[0]:
                         muted.set()
                         dropping = trigger[1]
                     if not dropping:
@@ -101,13 +120,15 @@ class Relay:
                         self.triggered.set()
             _hang_up(broker)
 
-
-def _answer(broker, client, muted):
-    with contextlib.suppress(OSError):
-        while data := broker.recv(65536):
-            if not muted.is_set():
-                client.sendall(data)
-    _hang_up(client)
+    def _answer(self, broker, client, muted, delayed):
+        with contextlib.suppress(OSError):
+            while data := broker.recv(65536):
+                if delayed.is_set():
+                    self._resumed.wait()
+                    delayed.clear()
+                if not muted.is_set():
+                    client.sendall(data)
+        _hang_up(client)
 
 
 def _hang_up(connection):

@@ -207,7 +207,8 @@ class KafkaBroker:
 
     async def _send_if_at_risk(self, messages: Messages, topic: Topic, deadline: float) -> Receipt | None:
         """None if another request has meanwhile shown that the topic accepts such records."""
-        await self._wait_for_earlier(messages, topic, None, deadline)
+        while await self._wait_for_earlier(messages, topic, None, deadline):
+            pass  # another producer may have taken them over meanwhile
         lease = await self._isolated.pool.acquire([messages], [topic], deadline)
         try:
             topic, may_be_rejected = await self._validate(messages, deadline)

@@ -16,7 +16,7 @@ from sidecar.backends.kafka.failures import (
 )
 from sidecar.backends.kafka.limits import BATCH_OVERHEAD, MAX_RECORD_OVERHEAD, TopicLimits, record_bytes
 from sidecar.backends.kafka.metadata import TopicMetadata
-from sidecar.backends.kafka.pending import Delivery, absorb
+from sidecar.backends.kafka.pending import Delivery, absorb, placed
 from sidecar.backends.kafka.pool import Lease, ProducerPool
 from sidecar.backends.kafka.producers import NEVER_TIMES_OUT, Producers
 from sidecar.backends.kafka.routing import Router
@@ -40,9 +40,10 @@ class IsolatedSender:
         topic.limits.distrust()
         rejected = sorted(receipt.failures)
         metrics.records_resent[()] += len(rejected)
-        placed = replace(messages, partitions=[each if each >= 0 else None for each in receipt.partitions])
         try:
-            lease = await self.pool.acquire([placed.only(rejected)], [topic], deadline)
+            lease = await self.pool.acquire(
+                [placed(messages, receipt.partitions, rejected)], [topic], deadline
+            )
         except SidecarError:
             return  # the receipt already says that they were not written
         try:
@@ -94,15 +95,8 @@ async def send_isolated(
     most = STEP_RECORDS
     while pending := _keeping_order(pending, receipt):
         step, size = _next_step(messages, pending[:most], limits.batch_bytes)
-        part = messages.only(step)
-        # A record without a key must go back to the partition that its neighbours reached.
-        asked = part.partitions or [None] * len(step)
-        part.partitions = [
-            receipt.partitions[i] if receipt.partitions[i] >= 0 else p
-            for i, p in zip(step, asked, strict=True)
-        ]
         try:
-            sent, errors = await send_part(part)
+            sent, errors = await send_part(placed(messages, receipt.partitions, step))
         except SidecarError as error:
             receipt.failures |= dict.fromkeys(pending, Failure(error.cause, error.message))
             return

@@ -148,7 +148,7 @@ class TopicMetadata:
             self._reachable = False
             raise
         deadline = monotonic() + LOOKUP_TIMEOUT  # includes any wait for a thread
-        generation = self._admin_generation
+        rotations = self.sign_in.rotations
 
         def ask() -> ClusterMetadata:
             return self._admin.list_topics(topic, timeout=max(0.001, deadline - monotonic()))
@@ -156,7 +156,7 @@ class TopicMetadata:
         try:
             cluster = await asyncio.get_running_loop().run_in_executor(self._threads, ask)
         except KafkaException:
-            if generation != self._admin_generation:
+            if rotations != self.sign_in.rotations:
                 return await self.cluster(topic)
             self._reachable = False
             raise self.unreachable() from None

@@ -56,9 +56,15 @@ class Pacer:
         elif not lane.handed:
             del self._lanes[send.messages.topic]
 
-    def close(self) -> None:
+    def withdraw(self) -> list[PendingSend]:
+        """The sends that still wait, which now never leave."""
+        withdrawn = [send for lane in self._lanes.values() for send in lane.waiting]
         for lane in self._lanes.values():
             lane.waiting.clear()
+        return withdrawn
+
+    def close(self) -> None:
+        self.withdraw()
         del self._produce
 
     def _look_at(self, lane: _Lane) -> None:

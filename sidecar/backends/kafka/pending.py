@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sidecar.backends.kafka.failures import UNREPORTED, failure_for
+from sidecar.backends.kafka.failures import NEVER_SENT, UNREPORTED, failure_for
 from sidecar.core import Messages, Receipt
 
 
@@ -35,6 +35,7 @@ class PendingSend(Struct, eq=False):
     stalled_partitions: set[int | None] | None = None
     eventual: asyncio.Future[Receipt] | None = None
     handed_at: float = 0  # to librdkafka
+    taken_back: list[int] | None = None  # the records that an earlier producer left to this one
     finished: bool = False
 
     @property
@@ -49,11 +50,32 @@ class PendingSend(Struct, eq=False):
         elif self.eventual is not None and not self.eventual.done():
             self.eventual.set_result(self.delivery().receipt)
 
+    def drop_unsent(self) -> None:
+        """For a send that librdkafka has not been given."""
+        self.errors |= dict.fromkeys(self.unreported(), NEVER_SENT)
+        self.waiting = 0
+
+    def take_back(self) -> bool:
+        """Makes the failed records wait again, if sending them can neither double nor reorder any."""
+        if self.waiting or self.done.done() or any(error is not NEVER_SENT for error in self.errors.values()):
+            return False
+        if self._so_far().receipt.overtaken():
+            return False
+        self.taken_back, self.waiting = sorted(self.errors), len(self.errors)
+        self.errors, self.handed_at, self.stalled_partitions = {}, 0, None
+        return True
+
     def unreported(self) -> list[int]:
         return [i for i, offset in enumerate(self.offsets) if offset == -1 and i not in self.errors]
 
     def delivery(self) -> Delivery:
-        """As things stand. Later reports do not change it."""
+        """As things stand. Later reports change only what its receipt has as `eventual`."""
+        delivery = self._so_far()
+        if not self.finished:
+            delivery.receipt.eventual = self.eventual = self.done.get_loop().create_future()
+        return delivery
+
+    def _so_far(self) -> Delivery:
         errors = dict.fromkeys(self.unreported() if self.waiting else (), UNREPORTED) | self.errors
         failures = {
             index: failure_for(self.messages.topic, errors[index], self.throttling)
@@ -62,9 +84,18 @@ class PendingSend(Struct, eq=False):
         receipt = Receipt(
             self.partitions[:], self.offsets[:], failures, self.timestamps and self.timestamps[:]
         )
-        if not self.finished:
-            receipt.eventual = self.eventual = self.done.get_loop().create_future()
         return Delivery(receipt, errors)
+
+
+def placed(messages: Messages, partitions: list[int], indexes: list[int]) -> Messages:
+    """Those records, to send again. One without a key goes back to the partition that it was given."""
+    part = messages.only(indexes)
+    asked = part.partitions or [None] * len(indexes)
+    part.partitions = [
+        partitions[index] if partitions[index] >= 0 else partition
+        for index, partition in zip(indexes, asked, strict=True)
+    ]
+    return part
 
 
 def absorb(receipt: Receipt, indexes: list[int], part: Receipt) -> None:

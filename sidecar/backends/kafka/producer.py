@@ -1,9 +1,9 @@
 """One librdkafka producer, and the sends that wait for its reports."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, repeat, takewhile
+from itertools import repeat, takewhile
 from math import inf
 from time import monotonic
 from types import MethodType
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Message, cimpl
 
+from sidecar import metrics
 from sidecar.backends.kafka.failures import (
     BATCH_REFUSED,
     NEVER_SENT,
@@ -23,7 +24,7 @@ from sidecar.backends.kafka.failures import (
 from sidecar.backends.kafka.librdkafka import Attempts, ReportInspector, Wakeup
 from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT, TopicMetadata
 from sidecar.backends.kafka.pacing import Pacer
-from sidecar.backends.kafka.pending import PendingSend
+from sidecar.backends.kafka.pending import PendingSend, placed
 from sidecar.core import Messages
 from sidecar.tasks import SingleFlight
 
@@ -48,6 +49,9 @@ class Producer:
         self.batch_bytes = int(properties["batch.size"])
         self.retired = False  # it takes no more sends, and is closed after the last
         self.leased = self.closed = False
+        # librdkafka drops for good the batches that wait on a connection whose sign-in fails, and would go
+        # on with those behind them. So we take all back, and another producer sends them in their order.
+        self.signed_out = False
         self.used_at = monotonic()
         self._metadata = metadata
         self._loop = asyncio.get_running_loop()
@@ -92,10 +96,11 @@ class Producer:
         async def prefetch() -> bool:
             return not self.retired and await self.call(ask, self.client)
 
+        rotations = self._metadata.sign_in.rotations
         answered = await self._metadata.before(deadline, self._prefetches.run(topic, prefetch))
         if answered:
             self.partition_counts[topic], self._prefetched_at = partitions, monotonic()
-        elif not self.retired:
+        elif not self.retired and rotations == self._metadata.sign_in.rotations:
             raise self._metadata.unreachable()
 
     def send(self, messages: Messages, deadline: float, read_timestamps: bool = False) -> PendingSend:
@@ -107,6 +112,19 @@ class Producer:
         self._pacer.add(send, self.partition_counts.get(messages.topic, 1))
         self.sends[send] = None
         return send
+
+    def take_over(self, signed_out: "Producer") -> None:
+        """Goes on with the sends that lack only records which were never sent."""
+        self.used_at = monotonic()
+        for send in list(signed_out.sends):
+            if send.take_back():
+                del signed_out.sends[send]
+                metrics.records_resent[()] += send.waiting
+                send.queued_at = self.used_at
+                self._pacer.add(send, self.partition_counts.get(send.messages.topic, 1))
+                self.sends[send] = None
+                if send.ordered:
+                    self.ordered_topics.add(send.messages.topic)
 
     def is_stalled(self, send: PendingSend) -> bool:
         return monotonic() - send.queued_at > self._stalled_after
@@ -179,17 +197,20 @@ class Producer:
                     partitions[index] = -1
                 send.errors[index] = PRESUMED if error is None else self._interpret(send, error)
             send.waiting -= 1
-            if not send.waiting:
+            if not send.waiting and not (self.signed_out and send.errors):
                 self._finish(send)
 
         return report
 
     def _produce(self, send: PendingSend) -> None:
         messages, report = send.messages, self._reporter(send)
+        unsent: Sequence[int] = range(send.waiting)
+        if send.taken_back:
+            unsent, messages = send.taken_back, placed(messages, send.partitions, send.taken_back)
         asked, stamps = messages.partitions, messages.timestamps
         produce: Any = self.client.produce
         queued: list[None] = []
-        indexes = count()
+        indexes = iter(unsent)
         # The cheapest callable that carries an index.
         callbacks: Iterator[object] = map(MethodType, repeat(report), indexes)
         if not self._reports_successes:  # and errors are numbered as they come
@@ -207,14 +228,14 @@ class Producer:
                 messages.headers or _NONE,
             )
         except (KafkaException, BufferError) as error:
-            index = len(queued)
+            rest = unsent[len(queued) :]
             reason = error.args[0] if isinstance(error, KafkaException) else UNSENT
             if reason.code() == KafkaError._FATAL:
                 self.retire()
                 reason = UNSENT
-            send.errors.update(dict.fromkeys(range(index, len(send.offsets)), UNSENT) | {index: reason})
-            send.waiting = index
-            if not index:
+            send.errors.update(dict.fromkeys(rest, UNSENT) | {rest[0]: reason})
+            send.waiting = len(queued)
+            if not queued:
                 self._finish(send)
 
     def _poll(self) -> None:
@@ -234,9 +255,12 @@ class Producer:
                 send.waiting = 0
                 self._finish(send)
         # After a refusal librdkafka renumbers all that it holds, so the broker would not recognise a retry.
-        if self._renumbered_at != renumbered_at and self.stalled_sends():
+        if self._renumbered_at != renumbered_at and (self.signed_out or self.stalled_sends()):
             self.retire()
             self._give_up_at = monotonic()
+            if self.signed_out:
+                for send in self._pacer.withdraw():
+                    send.drop_unsent()
             self.client.purge(in_flight=False, blocking=False)
 
     def _worth_inspecting(self) -> bool:
@@ -263,11 +287,15 @@ class Producer:
 
     def _interpret(self, send: PendingSend, error: KafkaError) -> KafkaError:
         """A report describes only the last attempt, and an earlier one may have been stored."""
-        attempts = self._attempts(send, answered=error.code() in BATCH_REFUSED)
+        dropped = error.code() == KafkaError._AUTHENTICATION
+        attempts = self._attempts(send, answered=dropped or error.code() in BATCH_REFUSED)
         if error.code() in PURGED:
             never_sent = error.code() == KafkaError._PURGE_QUEUE and not attempts.requeued
             return NEVER_SENT if never_sent else error
         self._renumbered_at = now = monotonic()
+        if dropped and not self._transactional:
+            self.signed_out = not self.leased
+            return error if attempts.requeued else NEVER_SENT
         # A refusal also requeues the batches behind it. Otherwise a requeue means a change of leader.
         if attempts.unanswered or (attempts.requeued and self._refused_at < send.handed_at):
             return refused_on_retry(error)

@@ -1,6 +1,7 @@
 """Every producer that is open. Their number is bounded, whatever the number of topics."""
 
 import asyncio
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -102,6 +103,9 @@ class Producers:
     def tick(self) -> None:
         now = monotonic()
         permanent = [self._shared.get((self.largest_batch, express, False)) for express in (False, True)]
+        for producer in self.open[:]:
+            if producer.signed_out:
+                self._hand_over(producer)
         for producer in self.open:
             if producer.sends:
                 producer.enforce_deadlines()
@@ -120,6 +124,15 @@ class Producers:
         self._closed = True
         while self.open:
             self.open.pop().close()
+
+    def _hand_over(self, producer: Producer) -> None:
+        """Only once every record has been reported, so that the sends keep their order."""
+        if not producer.sends or any(send.waiting for send in producer.sends):
+            return
+        keeps_trying = any(send.messages.keep_trying_for for send in producer.sends)
+        with suppress(Unavailable):
+            self.shared(producer.batch_bytes, keeps_trying=keeps_trying).take_over(producer)
+        producer.abandon_sends()
 
     def _follow_sign_in(self) -> None:
         for producer in self.open:

@@ -71,6 +71,7 @@ class SignIn:
 
     def __init__(self, settings: KafkaSettings) -> None:
         self.generation = 0  # a client that was opened under an earlier one is to be replaced
+        self.rotations = 0  # a wait for the broker that spans one deserves another try
         self.listeners: list[Callable[[], None]] = []  # owners of clients, who then call `update`
         self._properties = connection_properties(settings)
         self._files: dict[str, secrets.Followed[Any]] = {**property_files(settings, for_connections=True)}
@@ -94,6 +95,7 @@ class SignIn:
         self._extensions = token_extensions(given) if self._tokens or settings.token_file else []
         self._fetched_token = ""
         self._trial: asyncio.Task[None] | None = None
+        self._on_trial: _Contents | None = None
         self._refused: _Contents | None = None
 
     def open(self, kind: Callable[[dict[str, Any]], Client], properties: dict[str, Any]) -> Client:
@@ -116,8 +118,10 @@ class SignIn:
         contents = self._read()
         if contents == self._login.contents:
             self._ages, self._refused = self._file_ages(), None
-        elif self._trial is None or self._trial.done():
-            self._trial = spawn(self._adopt_if_accepted(_Login(contents)))
+        elif self._trial is None or self._trial.done() or contents != self._on_trial:
+            if self._trial is not None:
+                self._trial.cancel()  # the broker may already have stopped taking the old password
+            self._trial, self._on_trial = spawn(self._adopt_if_accepted(_Login(contents))), contents
         if self._tokens is None:
             return True
         if token := self._tokens.poll():
@@ -192,6 +196,7 @@ class SignIn:
             return
         log.info("Kafka accepts the new %s", settings)
         self._login, self._ages = login, self._file_ages()
+        self.rotations += 1
         self.generation += any(name not in _SET_IN_PLACE for name in changed)
         self._announce()
 

@@ -108,7 +108,7 @@ class Transactions:
     async def _transact(
         self, lease: Lease, topics: list[Topic], deadline: float
     ) -> tuple[list[Receipt], Coroutine[Any, Any, None] | None]:
-        """The receipts, and what is left to do. No receipts means: try again, with smaller batches."""
+        """The receipts, and what is left to do. No receipts means: try again."""
         batches = lease.batches
         producer = await self._begin(lease, topics, deadline)
         # Until the commit nothing is visible, so records that run out of time are aborted and not retried.
@@ -121,6 +121,9 @@ class Transactions:
             # Never committed, so the answer is the same whether or not the abort gets through.
             if sum(map(_shrink_batches, batches, topics, deliveries)):
                 return [], self._abort(producer)
+            errors = (error for delivery in deliveries for error in delivery.errors.values())
+            if any(map(_dropped, errors)) and await self._undo(producer, deadline):
+                return [], None
             aborted = Failure(Cause.UNAVAILABLE, sentence((), _ABORTED, self._metadata.throttling()))
             return [
                 _aborted(*each, aborted) for each in zip(batches, topics, deliveries, strict=True)
@@ -130,6 +133,8 @@ class Transactions:
         receipts = _after_commit(written, error)
         if error is None:
             return receipts, None
+        if _dropped(error) and await self._undo(producer, deadline):
+            return [], None
         keep_trying_for = max(messages.keep_trying_for for messages in batches)
         if not (error.retriable() and keep_trying_for and self.pool.may_keep_trying(lease)):
             return receipts, self._abort(producer)
@@ -155,8 +160,15 @@ class Transactions:
                     eventual.set_result(receipt)
 
     async def _abort(self, producer: Producer) -> None:
+        await self._undo(producer, monotonic() + _ABORT_SECONDS)
+
+    async def _undo(self, producer: Producer, deadline: float) -> bool:
+        """Whether the coordinator confirmed the abort, which it refuses once a commit has reached it."""
         producer.retire()  # after a refused batch, librdkafka fails or stalls the next transaction too
-        await self._call(producer, "abort_transaction", monotonic() + _ABORT_SECONDS)
+        while error := await self._call(producer, "abort_transaction", deadline):
+            if not _dropped(error) or monotonic() >= deadline or self._closing:
+                return False
+        return True
 
     async def _call(self, producer: Producer, step: str, deadline: float) -> KafkaError | None:
         while True:
@@ -174,6 +186,11 @@ class Transactions:
                 return KafkaError(KafkaError._FATAL)
             else:
                 return None
+
+
+def _dropped(error: KafkaError) -> bool:
+    """librdkafka gives up a request that waits on a connection whose sign-in fails."""
+    return error.code() == KafkaError._AUTHENTICATION
 
 
 def _after_commit(written: list[Receipt], error: KafkaError | None) -> list[Receipt]:

@@ -10,6 +10,7 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 from msgspec.structs import replace
 
+from sidecar.backends.interrupts import interrupt_deferred
 from sidecar.backends.kafka.metadata import LOOKUP_TIMEOUT, REFRESH_AFTER, TopicMetadata, topic_error
 from sidecar.config import KafkaSettings
 from sidecar.errors import Cause, Refused, SidecarError, Unavailable, quote
@@ -64,7 +65,8 @@ class _Reader:
         self.consumer.incremental_assign([TopicPartition(self._topic, *each) for each in positions.items()])
 
     def keep_signed_in(self) -> None:
-        self._runner.run(self._turn())
+        with interrupt_deferred():
+            self._runner.run(self._turn())
         if self._generation != self._metadata.sign_in.generation:
             self.consumer.close()
             self._open()

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from sidecar import framing
+from sidecar.backends.interrupts import interrupt_deferred
 from sidecar.backends.pulsar.broker import PulsarBroker
 from sidecar.backends.pulsar.client import native
 from sidecar.backends.pulsar.metadata import TRUSTED_FOR, Topic
@@ -100,7 +101,8 @@ class _Reading:
                         batch.append(self._stored(partition, reader.read_next(0)))
             if batch:
                 yield batch
-            self._run(asyncio.sleep(0 if batch else _BATCH_WAIT))  # in which credentials are renewed
+            with interrupt_deferred():
+                self._run(asyncio.sleep(0 if batch else _BATCH_WAIT))  # in which credentials are renewed
             if monotonic() - refreshed_at > TRUSTED_FOR:
                 with suppress(Unavailable):  # a follower waits out an outage
                     self._topic = self._run(self._broker.metadata.find_afresh(self._topic.name))

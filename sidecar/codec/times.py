@@ -30,14 +30,14 @@ def likely_unit(number: int) -> str | None:
     return None
 
 
-def refuse_other_unit(number: int, unit: Unit, *, has_fraction: bool = False) -> None:
+def refuse_other_unit(number: int, unit: Unit, *, may_be_1970: bool) -> None:
     """Raises InvalidValue for a timestamp that is a date from 2001 to 2128 in some other unit."""
     if unit == "millis" and _LIKELY_MILLIS.start <= number < _LIKELY_MILLIS.stop:
         return
     likely = likely_unit(number)
     if likely is None or likely == unit:
         return
-    if not has_fraction and PER_SECOND[likely] < PER_SECOND[unit] and number % (60 * PER_SECOND[unit]) == 0:
+    if may_be_1970 and PER_SECOND[likely] < PER_SECOND[unit] and number % (60 * PER_SECOND[unit]) == 0:
         return  # a whole minute may be a real date in 1970
     raise InvalidValue(
         f"expected {UNIT_NAMES[unit]} since 1970, got {number}, which looks like {UNIT_NAMES[likely]}",

@@ -117,7 +117,8 @@ class Encoder:
         for index, timestamp in enumerate(timestamps):
             if timestamp != passed and timestamp is not None:
                 try:
-                    refuse_other_unit(timestamp, "millis")
+                    # Retention would soon delete a record of 1970.
+                    refuse_other_unit(timestamp, "millis", may_be_1970=False)
                     passed = timestamp
                 except InvalidValue as invalid:
                     _refuse(invalid.in_record(index, "timestamp"), outcome, encoding)

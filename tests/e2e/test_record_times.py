@@ -6,9 +6,12 @@ import pytest
 
 JSON_V2 = {"Content-Type": "application/vnd.kafka.json.v2+json"}
 SECONDS = 1_798_880_017
+MIDNIGHT = 1_799_280_000  # and, as milliseconds, a whole minute in 1970
 
 
-@pytest.mark.parametrize(("timestamp", "unit"), [(SECONDS, "seconds"), (SECONDS * 10**6, "microseconds")])
+@pytest.mark.parametrize(
+    ("timestamp", "unit"), [(SECONDS, "seconds"), (MIDNIGHT, "seconds"), (SECONDS * 10**6, "microseconds")]
+)
 @pytest.mark.parametrize("route", ["producers", "topics"])
 def test_a_timestamp_in_another_unit_is_refused_by_name(sidecar, kafka, route, timestamp, unit):
     topic = kafka.create_topic()

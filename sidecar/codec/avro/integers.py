@@ -76,7 +76,7 @@ def refuse_unlikely_time(node: Node, number: int, *, has_fraction: bool = False)
         )
     if unit := _timestamp_unit(node):
         try:
-            times.refuse_other_unit(number, unit, has_fraction=has_fraction)
+            times.refuse_other_unit(number, unit, may_be_1970=not has_fraction)
         except InvalidValue as error:
             raise FatalValueError(error.problem, remedy=error.remedy) from None
 

@@ -7,6 +7,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from sidecar import metrics
 from sidecar.backends.kafka.producer import Producer
+from sidecar.backends.kafka.producers import Producers
 from sidecar.errors import Cause
 from tests.faults.relayed import causes, connected, messages, new_topic, send, stored, warm_up
 from tests.services.kafka_relay import PRODUCE, RelayedKafka
@@ -70,6 +71,24 @@ async def test_dropped_batches_go_again_in_their_order(kafka, queued, count):
     places = {(each.partition(), each.offset()): each.value() for each in kafka.read(topic)}
     told = [int(places[at]) for each in receipts for at in zip(each.partitions, each.offsets, strict=True)]
     assert told == list(range(count))
+
+
+async def test_a_later_send_waits_for_records_that_are_about_to_be_taken_over(kafka, monkeypatch):
+    topic = new_topic(kafka)
+    async with connected(kafka, properties=ONE_AT_A_TIME) as broker:
+        await warm_up(broker, topic, queued=lambda: None)
+        kafka.relay.delay(PRODUCE)
+        monkeypatch.setattr(Producers, "_hand_over", lambda *_: None)
+        monkeypatch.setattr(Producer, "enforce_deadlines", lambda _: None)
+        first = asyncio.create_task(broker.send(pair(topic, 0), lambda: None))
+        await fail_the_next_renewal(kafka.relay)
+        while not any(producer.signed_out for producer in broker._producers.open):
+            await asyncio.sleep(0.01)
+        second = asyncio.create_task(broker.send(pair(topic, 2), lambda: None))
+        await asyncio.wait([second], timeout=2)
+        monkeypatch.undo()
+        await asyncio.gather(first, second)
+    assert by_partition(kafka, topic) == {0: [0, 2], 1: [1, 3]}
 
 
 @pytest.mark.parametrize("partitions", [[0, 1], [0, 0]], ids=["batch", "commit"])

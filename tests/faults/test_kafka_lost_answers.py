@@ -9,7 +9,7 @@ from confluent_kafka.admin import AclBindingFilter
 from sidecar.backends.kafka import producer
 from sidecar.errors import Cause, Unavailable
 from tests.faults.relayed import READS_SETTINGS, causes, connected, messages, new_topic, send, stored, warm_up
-from tests.faults.topics import wait_out_transactions
+from tests.faults.topics import PARTITIONS, wait_out_transactions
 from tests.services.kafka_relay import END_TRANSACTION, PRODUCE, RelayedKafka
 from tests.services.process import wait_until
 
@@ -194,3 +194,22 @@ async def test_the_eventual_receipt_always_comes(kafka, atomic, closing):
         if not closing:
             await receipt.eventual
     assert causes(receipt.eventual.result()) == {Cause.OUTCOME_UNKNOWN}
+
+
+@pytest.mark.parametrize(
+    "other", [{"key": None}, {"keep_trying_for": 60}], ids=["may be refused", "keeps trying"]
+)
+async def test_async_sends_that_never_pause_hold_up_no_other_producer(kafka, other):
+    """They linger, and so overlap. The other send must follow only those that came before it."""
+    topic = new_topic(kafka, ["WRITE"])
+    async with connected(kafka, 10, {"linger.ms": "200"}) as broker:
+        await warm_up(broker, topic, queued=lambda: None)
+        sends, waiting = [], None
+        while waiting is None or not waiting.done():
+            records = messages(topic, b"warm", partitions=[len(sends) // 3 % PARTITIONS])
+            sends.append(asyncio.create_task(broker.send(records, lambda: None)))
+            await asyncio.sleep(0.02)
+            waiting = waiting or asyncio.create_task(broker.send(messages(topic, b"late", **other)))
+        await asyncio.gather(*sends)
+        assert not waiting.result().failures
+    assert list(stored(kafka, topic).values()) == [b"late"]

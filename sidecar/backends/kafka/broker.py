@@ -91,11 +91,14 @@ class KafkaBroker:
         express = not (self._crowded or queued or keeps_trying) and (
             len(messages.values) <= EXPRESS_RECORDS and limits.batch_bytes == producers.largest_batch
         )
+        cleared: Producer | None = None  # through which we would overtake nothing
         while True:  # a producer can be retired while we wait for it
             producer = producers.shared(limits.batch_bytes, express, keeps_trying)
             if producer.partition_counts.get(topic.name) != topic.partitions:
                 await producer.prefetch_metadata(topic.name, topic.partitions, deadline)
-            elif not (self._ordering and await self._wait_for_earlier(messages, topic, producer, deadline)):
+            elif self._ordering and producer is not cleared:
+                await self._wait_for_earlier(messages, topic, cleared := producer, deadline)
+            else:
                 break
         read_timestamps = messages.timestamps is not None and limits.stamps_records is not False
         send = producer.send(messages, deadline, read_timestamps)
@@ -189,26 +192,27 @@ class KafkaBroker:
 
     async def _wait_for_earlier(
         self, messages: Messages, topic: Topic, ours: Producer | None, deadline: float
-    ) -> bool:
-        """Ordered sends that another producer holds must not be overtaken. False if there was no wait."""
-        waited = False
-        for producer in self._producers.open[:]:
-            if producer is ours or topic.name not in producer.ordered_topics:
-                continue
-            for earlier in list(producer.sends):
-                while earlier.ordered and earlier.messages.topic == topic.name and not earlier.done.done():
-                    if producer.is_stalled(earlier):
-                        theirs = self._router.waited_on(earlier, topic)
-                        if theirs.isdisjoint(self._router.partitions(messages, topic)):
-                            break
-                    await self.metadata.before(deadline, asyncio.wait([earlier.done], timeout=_TICK_SECONDS))
-                    waited = True
-        return waited
+    ) -> None:
+        """Ordered sends that another producer holds must not be overtaken. Those that come later may be."""
+        held = [
+            (producer, send)
+            for producer in self._producers.open
+            if producer is not ours and topic.name in producer.ordered_topics
+            for send in producer.sends
+            if send.ordered and send.messages.topic == topic.name
+        ]
+        for producer, earlier in held:
+            while not earlier.done.done():
+                # What a producer that is signed out has reported is still to be sent.
+                if producer.is_stalled(earlier) and not producer.signed_out:
+                    theirs = self._router.waited_on(earlier, topic)
+                    if theirs.isdisjoint(self._router.partitions(messages, topic)):
+                        break
+                await self.metadata.before(deadline, asyncio.wait([earlier.done], timeout=_TICK_SECONDS))
 
     async def _send_if_at_risk(self, messages: Messages, topic: Topic, deadline: float) -> Receipt | None:
         """None if another request has meanwhile shown that the topic accepts such records."""
-        while await self._wait_for_earlier(messages, topic, None, deadline):
-            pass  # another producer may have taken them over meanwhile
+        await self._wait_for_earlier(messages, topic, None, deadline)
         lease = await self._isolated.pool.acquire([messages], [topic], deadline)
         try:
             topic, may_be_rejected = await self._validate(messages, deadline)

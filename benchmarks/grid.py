@@ -132,6 +132,12 @@ _ON_EACH_ROUTE = [
     *on_routes(_SMALL, _MANY, routes=("light4j", "v2", "events")),
     *on_routes(_SMALL, _LARGE, routes=("v3",)),
 ]
+# These take no Idempotency-Key.
+_IN_V3_GROUPS = [
+    replace(cell, **how)
+    for cell in (replace(_SMALL, batch=50), replace(_LARGE, batch=10))
+    for how in ({"route": "v3-batch"}, {"route": "v3", "load": "stream"})
+]
 
 GROUPS = {
     "headline": on_routes(*_HEADLINE, routes=HEADLINE_ROUTES),
@@ -158,11 +164,11 @@ GROUPS = {
     "latency": on_routes(LONE, Cell(batch=1, load="half"), Cell(load="half"), routes=HEADLINE_ROUTES),
     "access": with_features([BASE, SINGLE], *_ACCESS),
     "features": [
-        *with_features(_ON_EACH_ROUTE, "dead-letter", "header"),
+        *with_features(_ON_EACH_ROUTE + _IN_V3_GROUPS, "dead-letter", "header"),
         *with_features(on_routes(_SMALL, _LARGE, routes=("events",)), "ce-binary", "encoded"),
         *with_features(on_routes(_SMALL, _MANY, routes=("events",)), "ce-structured"),
     ],
-    "durability": with_features(_ON_EACH_ROUTE, *_DURABILITY),
+    "durability": with_features(_ON_EACH_ROUTE, *_DURABILITY) + with_features(_IN_V3_GROUPS, "spooled"),
     "cache": [
         Cell(lookup=lookup, registry_delay_ms=delay)
         for lookup in ("pinned", "unpinned", "max-age")

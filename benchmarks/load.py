@@ -40,7 +40,7 @@ async def one_request(server: Server, workload: Workload) -> str:
         session.post(server.url + workload.paths[0], data=workload.bodies[0]) as reply,
     ):
         text = (await reply.text())[:400]
-    if reply.status != (202 if workload.cell.spooled else 200):
+    if not reply.ok:
         raise MeasurementError(f"answered {reply.status}: {text}")
     return text
 
@@ -122,7 +122,7 @@ async def stream(server: Server, workload: Workload, seconds: float, max_records
         unfinished = b""
         async for received in reply.content.iter_any():
             reports, _, unfinished = (unfinished + received).rpartition(b"\n")
-            acknowledged += reports.count(b'"error_code":200')
+            acknowledged += reports.count(b'"error_code":%d' % (202 if workload.cell.spooled else 200))
     if acknowledged != sent:
         raise MeasurementError(f"answered {reply.status}, and acknowledged {acknowledged} of {sent} records")
     return Sent(acknowledged, time.perf_counter() - started, connections=1)

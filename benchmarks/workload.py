@@ -73,6 +73,8 @@ def prepare(cell: Cell, services: Services, seed: int) -> Workload:
         headers = {"Content-Type": f"application/vnd.kafka.{cell.format}.v2+json"}
     elif cell.route == "v3":
         path, write = f"/v3/clusters/{topics.cluster_id()}/topics/{topic}/records", _v3
+    elif cell.route == "v3-batch":
+        path, write = f"/v3/clusters/{topics.cluster_id()}/topics/{topic}/records:batch", _v3_batch
     elif cell.route == "events":
         named = f"schemaId={pins['value']}" if pins else f"format={cell.format}"
         path, headers, write = f"/events/{topic}?{named}&key={{key}}", _bare_headers(cell), _bare
@@ -138,14 +140,20 @@ def _v2(cell: Cell, pins: dict[str, int], records: list[Record]) -> bytes:
 
 
 def _v3(cell: Cell, pins: dict[str, int], records: list[Record]) -> bytes:
+    return b"".join(orjson.dumps(each) + b"\n" for each in _v3_records(cell, pins, records))
+
+
+def _v3_batch(cell: Cell, pins: dict[str, int], records: list[Record]) -> bytes:
+    entries = [{"id": str(at)} | each for at, each in enumerate(_v3_records(cell, pins, records))]
+    return orjson.dumps({"entries": entries})
+
+
+def _v3_records(cell: Cell, pins: dict[str, int], records: list[Record]) -> list[dict[str, object]]:
     named = {"schema_id": pins["value"]} if pins else {"type": cell.format.upper()}
-    return b"".join(
-        orjson.dumps(
-            {"key": {"type": "STRING", "data": key}, "value": named | {"data": _value(cell, value)}},
-            option=orjson.OPT_APPEND_NEWLINE,
-        )
+    return [
+        {"key": {"type": "STRING", "data": key}, "value": named | {"data": _value(cell, value)}}
         for key, value in records
-    )
+    ]
 
 
 def _value(cell: Cell, value: object) -> object:

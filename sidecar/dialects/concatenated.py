@@ -59,7 +59,7 @@ class Splitter:
     def _last_gap(self, masked: bytes) -> int:
         """Where the last object that another follows ends, or 0."""
         end = masked.rfind(b"{") + 1
-        quotes = self._in_string + masked.count(b'"', 0, end)
+        quotes = self._in_string + end - len(masked[:end].replace(b'"', b""))  # quicker than `count`
         while end > 0 and (gap := _LAST_GAP.match(masked, 0, end)):
             quotes -= masked.count(b'"', gap.end(), end)
             if quotes % 2 == 0:

@@ -70,6 +70,10 @@ class Entry(Record, gc=False):
     id: str = ""
 
 
+class _Entries(Struct, forbid_unknown_fields=True):
+    entries: list[Entry]
+
+
 class _EntryId(Struct, gc=False):
     id: Any = None
 
@@ -101,6 +105,7 @@ _schema_fields = attrgetter(
 _read_all = msgspec.json.Decoder(Record, strict=False).decode_lines
 _records = EnvelopeReader(Record, MAX_ENTRIES, "the record")
 _entries = EnvelopeReader(Entry, MAX_ENTRIES, "the record")
+_whole_entries = EnvelopeReader(_Entries, 10_000)
 _entry_ids = EnvelopeReader(_EntryIds, 10_000)
 _entry_texts = EnvelopeReader(_EntryTexts, 10_000)
 
@@ -137,7 +142,16 @@ def oversized(max_bytes: int) -> Refused:
 
 
 def read_entries(body: bytes, require_memory: Callable[[int], None]) -> tuple[list[str], list[Item]]:
-    ids = [entry.id for entry in _entry_ids.read(body, require_memory).entries or ()]
+    try:
+        entries = _whole_entries.read(body, require_memory).entries
+    except Refused:  # perhaps for one entry, which must not take the others with it
+        ids = _checked_ids([entry.id for entry in _entry_ids.read(body, require_memory).entries or ()])
+        texts = _entry_texts.read(body, require_memory).entries
+        return ids, [_read_or_refusal(_entries, bytes(text), require_memory) for text in texts]
+    return _checked_ids([entry.id for entry in entries]), list(entries)
+
+
+def _checked_ids(ids: list[Any]) -> list[str]:
     if not 1 <= len(ids) <= MAX_ENTRIES:
         problem, remedy = (
             f"expected 1 to {MAX_ENTRIES}, got {len(ids)}",
@@ -151,8 +165,7 @@ def read_entries(body: bytes, require_memory: Callable[[int], None]) -> tuple[li
             raise Unprocessable(problem, BAD_BATCH, path=path)
         if ids.index(id) != index:
             raise Unprocessable(f"{quote(id)} is used twice", BAD_BATCH, remedy="ids must differ", path=path)
-    texts = _entry_texts.read(body, require_memory).entries
-    return ids, [_read_or_refusal(_entries, bytes(text), require_memory) for text in texts]
+    return ids
 
 
 def to_batches(topic: str, items: list[Item], size: int) -> Records:

@@ -93,15 +93,15 @@ class Reports:
         return Reply(200, _lines([_refused(records.errors.get(at, error)) for at in range(count)]))
 
     def of_entries(self, ids: list[str], outcomes: list[Outcome]) -> Reply:
+        """The ids need no escaping."""
         successes, failures = [], []
         for id, report in zip(ids, self._all(outcomes), strict=True):
-            entry = {"id": id} | _fields(report)
-            if isinstance(report, Written):
-                if entry.pop("error_code") == 202:
-                    entry["spooled"] = True
-                successes.append(entry)
-            else:
-                failures.append(entry)
+            members = _encoder.encode(report)[1:]
+            if isinstance(report, Failed):
+                failures.append(Raw(b'{"id":"%b",%b' % (id.encode(), members)))
+            else:  # with no error_code, which is its first member
+                spooled = b'"spooled":true,' if report.error_code == 202 else b""
+                successes.append(Raw(b'{"id":"%b",%b%b' % (id.encode(), spooled, members.partition(b",")[2])))
         return Reply(207, _encoder.encode({"successes": successes, "failures": failures}))
 
     def _all(self, outcomes: list[Outcome]) -> list[Written | Failed]:

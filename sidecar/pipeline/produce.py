@@ -1,35 +1,28 @@
 """A request's way from its batches to its reply: authorise, reserve, encode, check and send."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from time import monotonic
 
 from sidecar.backends import Backend
-from sidecar.core import NULL, Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, Stage
-from sidecar.errors import OUTAGES, RefusedRecord, SidecarError
+from sidecar.core import Batch, Caller, Failure, Headers, Messages, Outcome, Receipt, Reply, Stage
+from sidecar.errors import OUTAGES, SidecarError
 from sidecar.pipeline import singles
 from sidecar.pipeline.audit import Audit
 from sidecar.pipeline.capacity import Capacity, Reservation
-from sidecar.pipeline.columns import count_headers
-from sidecar.pipeline.correlation import add_ids, derived_ids, fresh_ids
 from sidecar.pipeline.dead_letters import Diversion, send_diverted
-from sidecar.pipeline.encode import MAX_ERRORS, Encoder, Encoding
 from sidecar.pipeline.idempotency import Idempotency
 from sidecar.pipeline.observers import Observers
-from sidecar.pipeline.request import INDEPENDENT, PLAIN, Request, blank
-from sidecar.pipeline.send import Destination, Sender, check
+from sidecar.pipeline.prepare import Preparer
+from sidecar.pipeline.request import INDEPENDENT, PLAIN, Request
+from sidecar.pipeline.send import Sender
 from sidecar.pipeline.spool import Spool
 from sidecar.pipeline.unresolved import eventuals
 from sidecar.schemas.cache import SchemaCache
 from sidecar.serializers.writers import Writers
 from sidecar.state.opening import State
 from sidecar.state.record_ids import add_record_ids
-
-# What Python's objects take for each, from parsing to the reply.
-RECORD_BYTES = 450
-HEADER_BYTES = 130
 
 
 class Pipeline:
@@ -52,9 +45,8 @@ class Pipeline:
         self._spools = state.spools
         self._settings = settings
         self._authorise = authorise
-        self._names = backend.names
         self._timeout = backend.delivery_timeout
-        self._encoder = Encoder(settings, self.writers)
+        self._preparer = Preparer(backend, self.writers)
         self._sender = Sender(broker, backend.names, self.observers.sent, self.writers.flush)
         self.idempotency = Idempotency(state.keys, self._timeout, settings.idempotency.max_age)
         self.capacity.caches += [state.held_bytes, lambda: self.writers.held_bytes]
@@ -143,11 +135,11 @@ class Pipeline:
     async def deliver(self, request: Request, earlier: list[Receipt] | None = None) -> list[Outcome]:
         """For a request that is authorised. `earlier` has the receipts of an attempt with the same key."""
         options, deadline = request.options, monotonic() + self._timeout
-        self._reserve(request)
+        self._preparer.reserve(request)
         spool = None
         if self._spools and not (options.dry_run or earlier):
             spool = self._spool_for([batch.topic for batch in request.batches])
-        outcomes, diversions = await self._prepare(request, deadline, spool or self.broker)
+        outcomes, diversions = await self._preparer.prepare(request, deadline, spool or self.broker)
         if options.dry_run:
             return outcomes
         if request.turn is not None:
@@ -233,83 +225,6 @@ class Pipeline:
 
         if delivery := await self._sender.send_detached(outcome, request.caller, request.reservation):
             delivery.add_done_callback(count)
-
-    def _reserve(self, request: Request) -> None:
-        """Before any work is spent on records that there is no room for."""
-        records = headers = size = 0
-        for batch in request.batches:
-            if batch.needs_ids and request.claims:  # it has one key, or one for each record
-                seeds = [(claim.entry.first_seen_ms, claim.key) for claim in request.claims]
-                add_ids(batch, derived_ids(seeds, range(records, records + len(batch.values) // len(seeds))))
-            elif batch.needs_ids:
-                add_ids(batch, fresh_ids(len(batch.values)))
-            records += len(batch.values)
-            headers += count_headers(batch.headers or ())
-            size = max(size, batch.size)
-        broker, reservation = self.broker, request.reservation
-        overhead = records * (RECORD_BYTES + broker.record_overhead_bytes)
-        overhead += headers * (HEADER_BYTES + broker.header_overhead_bytes)
-        topics = frozenset([self._names.canonical(batch.topic) for batch in request.batches])
-        reservation.assign(request.caller.name, topics)
-        reservation.grow(max(0, size - reservation.payload), records, overhead)
-
-    async def _prepare(
-        self, request: Request, deadline: float, destination: Destination
-    ) -> tuple[list[Outcome], list[Diversion]]:
-        encoding = Encoding(request.reservation, deadline, destination)
-        outcomes = await self._encode(request, encoding)
-        if encoding.unregistered and not request.options.dry_run:
-            # A new version changes latest for everyone, so it waits until the records are known to be good.
-            encoding = Encoding(request.reservation, deadline, destination, register=True)
-            outcomes = await self._encode(request, encoding, tried=outcomes)
-        diversions = []
-        for batch, outcome in zip(request.batches, outcomes, strict=True):
-            topic = outcome.refused and self._settings.topic(batch.topic).dead_letter
-            if topic and any(isinstance(error, RefusedRecord) for error in outcome.refused.values()):
-                diversions.append(Diversion(batch, outcome, topic))
-                encoding.size += diversions[-1].letters.messages.size
-        for batch in request.batches:
-            batch.keys = batch.values = [NULL] * len(batch.values)  # their text is a view of the whole body
-        request.reservation.take(encoding.size - request.reservation.payload)
-        return outcomes, diversions
-
-    async def _encode(
-        self, request: Request, encoding: Encoding, tried: list[Outcome] | None = None
-    ) -> list[Outcome]:
-        options, several = request.options, len(request.batches) > 1
-        outcomes: list[Outcome] = []
-        spooled = encoding.destination is self.spool
-        errors: list[SidecarError] = []  # that refuse the whole request
-        for at, batch in enumerate(request.batches):
-            if tried and len(tried[at].refused) == len(batch.values):
-                outcomes.append(tried[at])
-                continue
-            diverts = self._settings.topic(batch.topic).dead_letter is not None
-            one_by_one = options.independent or diverts
-            encoding.errors_left = math.inf if one_by_one else MAX_ERRORS - len(errors)
-            try:
-                outcome = await self._encoder.encode(batch, encoding)
-                if outcome.refused and not one_by_one:
-                    errors += [
-                        outcome.refused[i].but(batch=at if several else None) for i in sorted(outcome.refused)
-                    ]
-                elif spooled:
-                    add_record_ids(outcome.messages)
-                    await check(encoding.destination, outcome, one_by_one=one_by_one)
-                # A lone batch is checked as it is sent, unless something must know before.
-                elif options.dry_run or encoding.unregistered or diverts or (several and not one_by_one):
-                    await check(self.broker, outcome, one_by_one=one_by_one)
-            except SidecarError as error:
-                if not options.independent:
-                    errors = errors or [error.but(batch=at if several else None)]
-                    break
-                outcome = Outcome(blank(batch), dict.fromkeys(range(len(batch.values)), error.but()))
-            if len(errors) >= MAX_ERRORS:
-                break
-            outcomes.append(outcome)
-        if errors:
-            raise errors[0].but(others=errors[1:])
-        return outcomes
 
 
 def _add_trace(batch: Batch, trace: Headers) -> None:

@@ -159,25 +159,30 @@ class PulsarForwarder:
         unsent = dict.fromkeys(forgotten, _FORGOTTEN)  # partitions, and what becomes of their records
         trials, next_id = producers.trials, plan.first_sequence_id
         sent: list[_Sent] = []
+
+        async def send(partition: int, indexes: list[int], sequence_id: int) -> None:
+            """A batch that may be too large goes alone, so that a dropped connection is its own doing."""
+            if doubtful_size := trials.size_if_in_doubt(topic, messages, indexes):
+                await self._confirm(sent, receipt, topic, producers)
+            handle = producers.handles[partition]
+            _require_connected(handle)
+            sent.append((partition, indexes, {}))
+            send_batch(handle, build(messages, indexes, sequence_id), sent[-1][2].__setitem__)
+            if doubtful_size:
+                try:
+                    await self._confirm(sent, receipt, topic, producers)
+                except _Disconnected:
+                    trials.drops[sequence_id] += 1
+                    raise
+                trials.stored(doubtful_size)
+
         try:
             for partition, indexes in plan.batches:
                 sequence_id, next_id = next_id, next_id + len(indexes)
                 if partition in unsent:
                     receipt.failures |= dict.fromkeys(indexes, unsent[partition])
                 elif not trials.refused(sequence_id):
-                    if doubtful_size := trials.size_if_in_doubt(topic, messages, indexes):
-                        await self._confirm(sent, receipt, topic, producers)
-                    handle = producers.handles[partition]
-                    _require_connected(handle)
-                    sent.append((partition, indexes, {}))
-                    send_batch(handle, build(messages, indexes, sequence_id), sent[-1][2].__setitem__)
-                    if doubtful_size:
-                        try:
-                            await self._confirm(sent, receipt, topic, producers)
-                        except _Disconnected:
-                            trials.drops[sequence_id] += 1
-                            raise
-                        trials.stored(doubtful_size)
+                    await send(partition, indexes, sequence_id)
                 elif stored_until[partition] >= sequence_id:
                     receipt.failures |= dict.fromkeys(indexes, _PERHAPS_REFUSED)
                 else:

@@ -77,7 +77,8 @@ def connect(folder: Path) -> sqlite3.Connection:
     if not file.exists():  # SQLite would let others read it
         file.touch(0o600)
     with ExitStack() as on_failure:
-        db = sqlite3.connect(file, timeout=30, isolation_level=None)
+        # A cached statement would keep a copy of all the records that it was last given.
+        db = sqlite3.connect(file, timeout=30, isolation_level=None, cached_statements=0)
         on_failure.callback(db.close)
         version = scalar(db, "PRAGMA user_version")
         if version > FORMAT_VERSION:

@@ -53,6 +53,7 @@ class Acceptor:
             (capacity.budget // 2 // self._cost, "half of limits.max_memory_bytes"),
         )
         self._turning_away = asyncio.Semaphore(_TURNED_AWAY_AT_ONCE if tls else BACKLOG)
+        self._handshakes = asyncio.Semaphore(_HANDSHAKES_PER_TURN)
         self._warned = False
         self._socket = listening
         self._socket.setblocking(False)
@@ -69,7 +70,7 @@ class Acceptor:
     def _accept_waiting(self) -> None:
         # A new descriptor is the lowest that is free, so its number tells how many are in use.
         max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63
-        for _ in range(_HANDSHAKES_PER_TURN if self._tls else _ACCEPTS_PER_TURN):
+        for _ in range(_ACCEPTS_PER_TURN):
             try:
                 connection = self._socket.accept()[0]
             except OSError as error:  # usually none is waiting, or one gave up
@@ -107,7 +108,7 @@ class Acceptor:
                 await protocol.done.wait()
 
     async def _connect(self, connection: socket.socket, protocol: asyncio.Protocol) -> bool:
-        outer = TlsLayer(self._tls, protocol) if self._tls else protocol
+        outer = TlsLayer(self._tls, protocol, self._handshakes) if self._tls else protocol
         try:
             if connection.family != socket.AF_UNIX:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

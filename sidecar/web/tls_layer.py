@@ -9,14 +9,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, cast
 
+from sidecar.tasks import spawn
+
 _RECORD_BYTES = 16 * 1024  # OpenSSL's buffers never shrink, so they are given a record's worth at a time
 
 
 class TlsLayer(asyncio.Transport, asyncio.Protocol):
     """The protocol of the socket, and the transport of `inner`."""
 
-    def __init__(self, context: ssl.SSLContext, inner: asyncio.Protocol) -> None:
+    def __init__(
+        self, context: ssl.SSLContext, inner: asyncio.Protocol, handshakes: asyncio.Semaphore
+    ) -> None:
+        """`handshakes` bounds how many are begun in a turn of the loop."""
         self._inner = inner
+        self._handshakes = handshakes
+        self._greeted = False
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         self._info = {"sslcontext": context, "ssl_object": self._session}
@@ -26,6 +33,12 @@ class TlsLayer(asyncio.Transport, asyncio.Protocol):
         self._inner.connection_made(self)
 
     def data_received(self, data: bytes) -> None:
+        if not self._greeted:
+            self._greeted = True
+            if len(data) <= _RECORD_BYTES:  # as any hello is; more must not wait in memory
+                self.plain.pause_reading()
+                spawn(self._answer_hello(data))
+                return
         plain: list[bytes] = []
         try:
             ended = self._decrypt(memoryview(data), plain)
@@ -86,6 +99,13 @@ class TlsLayer(asyncio.Transport, asyncio.Protocol):
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         return self._info.get(name) or self.plain.get_extra_info(name, default)
+
+    async def _answer_hello(self, hello: bytes) -> None:
+        async with self._handshakes:
+            await asyncio.sleep(0)
+            if not self.plain.is_closing():
+                self.plain.resume_reading()
+                self.data_received(hello)
 
     def _decrypt(self, data: memoryview, plain: list[bytes]) -> bool:
         """Returns whether the caller has said that it will send no more. The first reads do the handshake."""

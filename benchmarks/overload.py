@@ -30,7 +30,7 @@ from tests.services.registry import Registry
 from tests.services.sidecar import Sidecar
 
 LIMITS = Limits()
-PARTS = ("flood", "frozen", "limits", "size", "memory", "callers", "cluster", "pulsar")
+PARTS = ("flood", "frozen", "limits", "size", "memory", "spool", "callers", "cluster", "pulsar")
 OVERLOAD = 10
 MAX_MB = 200
 MAX_REFUSAL_SECONDS = 1.0
@@ -262,6 +262,7 @@ def main(seconds: float, only: tuple[str, ...]) -> None:
             "limits": lambda: nullcontext([bench.refusals]),
             "size": lambda: nullcontext([partial(bench.tenfold, *pair) for pair in TENFOLD]),
             "memory": lambda: nullcontext(troubles.memory()),
+            "spool": lambda: nullcontext([partial(each, spooled=True) for each in troubles.memory()]),
             "callers": lambda: nullcontext(troubles.callers()),
             "cluster": cluster_troubles,
             "pulsar": pulsar_troubles,

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -124,11 +125,15 @@ async def beside(
     atomic: bool = True,
     must_serve: bool = False,
     judged: bool = True,
+    spooled: bool = False,
 ) -> list[Row]:
     """Runs the trouble against a new sidecar. Probes use the management port, as in the manifest."""
     probes, context = free_port(), None
     with ExitStack() as held:
         config = config | {"management": {"host": HOST, "port": probes}}
+        if spooled:
+            case, state = f"{case}, spooled", held.enter_context(TemporaryDirectory())
+            config |= {"state": state, "topics": {"*": {"spool": True}, healthy: {"spool": False}}}
         if tls:
             pem = _AUTHORITY.issue_cert(HOST).private_key_and_cert_chain_pem
             config["tls"] = {"cert_file": held.enter_context(pem.tempfile())}
@@ -144,6 +149,8 @@ async def beside(
             base = f"{'https' if tls else 'http'}://{HOST}:{sidecar.port}"
             async with aiohttp.ClientSession(base, connector=connector) as http:
                 statuses = await trouble(sidecar, http)
+            if spooled:
+                wait_until(partial(_has_drained, probes), "the spool to drain")
         finally:
             for each in (*callers, probe):
                 each.stopping.set()
@@ -159,9 +166,14 @@ async def beside(
         and set(got) <= {200}
         and slowest < MAX_HEALTHY_SECONDS
         and probe.slowest < MAX_PROBE_SECONDS
-        and (set(statuses) == {200} or not must_serve)
+        and (set(statuses) == {202 if spooled else 200} or not must_serve)
     )
     return [Row(case, found, "200 MiB; only 200s in 2 s; 0.5 s" if judged else "", met if judged else None)]
+
+
+def _has_drained(management_port: int) -> bool:
+    time.sleep(0.5)  # the gauge is refreshed four times a second
+    return "\nsidecar_spool_records 0" in request("GET", f"http://{HOST}:{management_port}", "/metrics").text
 
 
 def _shown(statuses: Counter[object]) -> str:

@@ -5,10 +5,16 @@ import gc
 import platform
 import resource
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _KEPT_FREE_BYTES = 32 * 1024 * 1024
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _OPEN_FILES = 10_240  # more than limits.max_connections, and the most that macOS allows
+
+
+def share_one_heap() -> None:
+    """Before any thread starts. What a thread frees in a heap of its own is of no use to the others."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 def tune_for_serving() -> None:

@@ -6,6 +6,7 @@ import uvloop
 from sidecar import app
 from sidecar.cli.options import SERVICES, with_settings
 from sidecar.config import Settings
+from sidecar.process import share_one_heap
 from sidecar.schemas.folder import load_folder
 
 log = logging.getLogger(__name__)
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 @with_settings("host", "port", "socket", "state", *SERVICES)
 def command(settings: Settings) -> None:
     """Run the sidecar."""
+    share_one_heap()
     uvloop.run(_serve(settings))
 
 

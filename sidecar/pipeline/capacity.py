@@ -127,8 +127,16 @@ class Reservation:
         self._records += records
         self._charge(COPIES * payload + overhead)
 
-    def require(self, memory: int) -> None:
-        """Raises unless that many more bytes may be held now. Enough for a step that frees them itself."""
+    def grow_for_spool(self) -> None:
+        """The payload is about to be in four places: the records, their parcel, and twice in SQLite."""
+        self.require(self.payload, unused=(COPIES - 1) * self.payload)
+        self._charge(self.payload)
+
+    def require(self, memory: int, unused: int = 0) -> None:
+        """Raises unless that many more bytes may be held now. Enough for a step that frees them itself.
+
+        `unused` is how many that are charged already the step will also allocate.
+        """
         capacity = self._capacity
         usable = capacity.usable()
         free = usable - capacity.memory - memory
@@ -150,7 +158,7 @@ class Reservation:
             fair = own <= _OWN_SHARE * free and all(held <= _JOINT_SHARE * free for held in joint)
         # With no other large request or crowd of connections to wait for, refusing could not help.
         alone = capacity.bytes - self.payload < MIB and capacity.memory - self._memory < usable // 4
-        fair = fair and (capacity.really_has(memory) or alone)
+        fair = fair and (capacity.really_has(memory + unused) or alone)
         if not fair:
             raise Refused(
                 "this topic or caller has used its share of limits.max_memory_bytes",

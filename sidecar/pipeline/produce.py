@@ -193,6 +193,7 @@ class Pipeline:
         for diversion in diversions:
             add_record_ids(diversion.letters.messages)
         await send_diverted(outcomes, diversions, collect, together=True, independent=False)
+        request.reservation.grow_for_spool()
         keys = []
         if request.claims and self.idempotency.store.shared:
             await self.idempotency.mark_sending(request.claims)

@@ -84,3 +84,15 @@ def test_a_large_request_waits_for_a_crowd_of_connections_that_really_fills_memo
     connections.release()
     request.grow(10 * MIB)
     assert capacity.bytes == 10 * MIB
+
+
+def test_spooling_needs_real_room_for_every_copy_that_it_will_make(monkeypatch):
+    capacity = Capacity(Limits())
+    request, other = (reserve(capacity, "", topic, size * MIB) for topic, size in (("a", 10), ("b", 2)))
+    monkeypatch.setattr("sidecar.process.resident_bytes", lambda: 160 * MIB)
+    with pytest.raises(Refused) as refusal:
+        request.grow_for_spool()
+    assert refusal.value.cause is Cause.BUSY
+    other.release()
+    request.grow_for_spool()
+    assert capacity.memory == 40 * MIB
